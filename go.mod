@@ -1,0 +1,3 @@
+module github.com/madrigal-ib/madrigal
+
+go 1.25.0
