@@ -27,6 +27,9 @@ const (
 // HasOUI reports whether c is a vendor class whose MADs carry an OUI.
 func (c Class) HasOUI() bool { return c >= 0x30 && c <= 0x4f }
 
+// IsSMP reports whether c is a subnet management class. Those travel on QP0 and cannot be redirected.
+func (c Class) IsSMP() bool { return c == ClassSMP || c == ClassDirectedSMP }
+
 // A Method is the operation that a MAD asks for or answers.
 type Method uint8
 
@@ -115,6 +118,22 @@ func (h *Header) Decode(b []byte) error {
 		AttrMod:       binary.BigEndian.Uint32(b[20:]),
 	}
 	return nil
+}
+
+// Err returns the status of a reply as an error, or nil if it reports success. The direction bit of a directed-route
+// SMP, which shares the status word, is left out.
+func (h *Header) Err() error {
+	if s := h.status(); s != 0 {
+		return s
+	}
+	return nil
+}
+
+func (h *Header) status() Status {
+	if h.Class == ClassDirectedSMP {
+		return h.Status &^ statusTopBit
+	}
+	return h.Status
 }
 
 func errShortHeader(n int) error {

@@ -1,9 +1,6 @@
 package mad
 
-import (
-	"encoding/binary"
-	"net/netip"
-)
+import "encoding/binary"
 
 // A GID names a port or a multicast group.
 type GID [16]byte
@@ -44,9 +41,6 @@ func (g GID) IsZero() bool { return g == GID{} }
 
 // IsMulticast reports whether g names a group.
 func (g GID) IsMulticast() bool { return g[0] == 0xff }
-
-// String returns the short IPv6 form.
-func (g GID) String() string { return netip.AddrFrom16(g).String() }
 
 // IsUnicast reports whether l can be a port's address.
 func (l LID) IsUnicast() bool { return l != 0 && l < 0xc000 }

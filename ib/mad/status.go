@@ -1,8 +1,12 @@
 package mad
 
-import "fmt"
+import (
+	"fmt"
+	"strings"
+)
 
-// A Status is a reply's status word. Any but zero is an error.
+// A Status is a reply's status word. Any but zero is an error. One word can say several things, so test it with
+// errors.Is rather than with ==.
 type Status uint16
 
 // The statuses that all classes share. The top byte belongs to the class.
@@ -15,4 +19,64 @@ const (
 	StatusInvalidField      Status = 0x001c
 )
 
-func (s Status) Error() string { return fmt.Sprintf("MAD status %#04x", uint16(s)) }
+// The parts of the word: flags that stand alone, and two numbers.
+const (
+	statusCommonCode Status = 0x001c
+	statusReserved   Status = 0x00e0
+	statusClassCode  Status = 0x7f00
+	statusTopBit     Status = 0x8000 // the direction of a directed-route SMP
+	statusFlags             = StatusBusy | StatusRedirect | statusReserved | statusTopBit
+)
+
+// Is reports whether s says all that target says. 0x0003 is both StatusBusy and StatusRedirect, but
+// StatusUnsupportedAttr is not StatusBadVersion, though they share a bit.
+func (s Status) Is(target error) bool {
+	t, ok := target.(Status)
+	if !ok || t == 0 {
+		return false
+	}
+	compared := t & statusFlags
+	for _, code := range [...]Status{statusCommonCode, statusClassCode} {
+		if t&code != 0 {
+			compared |= code
+		}
+	}
+	return s&compared == t
+}
+
+// Error gives the status in words, and then in hex.
+func (s Status) Error() string {
+	var words []string
+	if s&StatusBusy != 0 {
+		words = append(words, "busy")
+	}
+	if s&StatusRedirect != 0 {
+		words = append(words, "redirected")
+	}
+	switch code := s & statusCommonCode; code {
+	case 0:
+	case StatusBadVersion:
+		words = append(words, "class or version not supported")
+	case StatusUnsupportedMethod:
+		words = append(words, "method not supported")
+	case StatusUnsupportedAttr:
+		words = append(words, "method not supported for this attribute")
+	case StatusInvalidField:
+		words = append(words, "invalid value in the attribute or its modifier")
+	default:
+		words = append(words, fmt.Sprintf("reserved code %d", uint16(code>>2)))
+	}
+	if code := s & statusClassCode; code != 0 {
+		words = append(words, fmt.Sprintf("class-specific error %d", uint16(code>>8)))
+	}
+	switch {
+	case s == 0:
+		words = append(words, "success")
+	case len(words) == 0:
+		words = append(words, "no known error")
+	}
+	return fmt.Sprintf("%s (MAD status %#04x)", strings.Join(words, ", "), uint16(s))
+}
+
+// Format prints the words for %v, %s and %q, and the number for other verbs, such as %x.
+func (s Status) Format(f fmt.State, verb rune) { format(f, verb, s.Error(), uint64(s)) }
