@@ -1,0 +1,90 @@
+package cm
+
+import "strconv"
+
+// A TransportType is the kind of connection that a REQ asks for.
+type TransportType uint8
+
+// Reliable and unreliable connections, and reliable datagrams.
+const (
+	TransportRC TransportType = iota
+	TransportUC
+	TransportRD
+)
+
+func (t TransportType) String() string { return nameOf(int(t), "transport", "RC", "UC", "RD") }
+
+// A RejectReason says why a REJ was sent. String knows all that the specification lists.
+type RejectReason uint16
+
+// The reasons that programs commonly act on.
+const (
+	RejectTimeout          RejectReason = 4
+	RejectInvalidCommID    RejectReason = 6
+	RejectInvalidServiceID RejectReason = 8 // nobody listens
+	RejectStaleConnection  RejectReason = 10
+	RejectPortAndCMMoved   RejectReason = 24
+	RejectPortMoved        RejectReason = 25
+	RejectByConsumer       RejectReason = 28
+)
+
+var rejectReasons = []string{
+	1: "no QP available", "no EE context available", "no resources", "time-out", "unsupported request",
+	6: "invalid communication ID", "invalid communication instance", "invalid service ID", "invalid transport type",
+	10: "stale connection", "no such RD channel",
+	12: "primary GID refused", "primary LID refused", "primary SL refused", "primary traffic class refused",
+	16: "primary hop limit refused", "primary packet rate refused",
+	18: "alternate GID refused", "alternate LID refused", "alternate SL refused", "alternate traffic class refused",
+	22: "alternate hop limit refused", "alternate packet rate refused",
+	24: "port and CM redirection", "port redirection", "invalid MTU", "too few responder resources",
+	28: "refused by the consumer", "invalid RNR retry count", "duplicate communication ID", "unsupported class version",
+	32: "primary flow label refused", "alternate flow label refused",
+	35: "unsupported vendor option",
+}
+
+func (r RejectReason) String() string { return nameOf(int(r), "reason", rejectReasons...) }
+
+// An APRStatus is the answer to a LAP. Those beyond the constants refuse one field of the path.
+type APRStatus uint8
+
+// APRInvalidCommID and APRInvalidQPN say that there is no such connection.
+const (
+	APRLoaded APRStatus = iota
+	APRInvalidCommID
+	APRUnsupported
+	APRRejected
+	APRRedirected
+	APRSameAsPrimary
+	APRInvalidQPN
+)
+
+func (s APRStatus) String() string {
+	return nameOf(int(s), "status", "loaded", "invalid communication ID", "unsupported", "rejected", "redirected",
+		"same as the primary path", "invalid QPN", "LID refused", "GID refused", "flow label refused",
+		"traffic class refused", "hop limit refused", "packet rate refused", "SL refused")
+}
+
+// A SIDRStatus is the answer to a SIDRReq.
+type SIDRStatus uint8
+
+// Only with SIDRValid do the QPN and Q_Key mean anything.
+const (
+	SIDRValid SIDRStatus = iota
+	SIDRUnknownService
+	SIDRRejected
+	SIDRNoQP
+	SIDRRedirected
+	SIDRBadVersion
+)
+
+func (s SIDRStatus) String() string {
+	return nameOf(int(s), "status", "valid", "unknown service", "rejected", "no QP available", "redirected",
+		"unsupported class version")
+}
+
+func nameOf(code int, kind string, names ...string) string {
+	if code < len(names) && names[code] != "" {
+		return names[code]
+	}
+	return kind + " " + strconv.Itoa(code)
+}
