@@ -1,0 +1,205 @@
+package capture
+
+import (
+	"bufio"
+	"bytes"
+	"compress/gzip"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/gopacket/gopacket"
+	"github.com/gopacket/gopacket/layers"
+	"github.com/gopacket/gopacket/pcapgo"
+
+	"github.com/madrigal-ib/madrigal/ib/mad"
+	"github.com/madrigal-ib/madrigal/ib/snoop"
+)
+
+// maxStep bounds the bytes from one packet to the next, and so the memory that a damaged length can claim.
+const maxStep = 16 << 20
+
+var (
+	errNotCapture = errors.New("this is not a pcap or pcapng file")
+
+	gzipMagic   = []byte{0x1f, 0x8b}
+	pcapngMagic = "\n\r\r\n"
+	pcapMagics  = []string{"\xd4\xc3\xb2\xa1", "\xa1\xb2\xc3\xd4", "\x4d\x3c\xb2\xa1", "\xa1\xb2\x3c\x4d"}
+)
+
+// A Reader gives the MADs in a capture. It is for one goroutine at a time.
+type Reader struct {
+	// ShowKeys gives each MAD as the file has it. Otherwise its keys are blanked.
+	ShowKeys bool
+
+	input  stepReader
+	pcap   *pcapgo.Reader // one of these two is set
+	pcapng *pcapgo.NgReader
+
+	queue   []snoop.Event  // read but not yet given: Gaps, and the MAD after them
+	dropped map[int]uint64 // by interface, so far
+	err     error          // what follows the queue
+
+	packets, skipped, foreign, partial int
+}
+
+// NewReader starts reading pcap or pcapng, which may be gzipped.
+func NewReader(from io.Reader) (*Reader, error) {
+	r := &Reader{dropped: map[int]uint64{}}
+	if err := r.open(bufio.NewReader(from)); err != nil {
+		return nil, r.explain(err)
+	}
+	return r, nil
+}
+
+func (r *Reader) open(from *bufio.Reader) error {
+	if magic, _ := from.Peek(2); bytes.Equal(magic, gzipMagic) {
+		unzipped, err := gzip.NewReader(from)
+		if err != nil {
+			return err
+		}
+		from = bufio.NewReader(unzipped)
+	}
+	r.input = stepReader{from, maxStep}
+	magic, err := from.Peek(4)
+	switch {
+	case string(magic) == pcapngMagic:
+		r.pcapng, err = pcapgo.NewNgReader(&r.input, pcapgo.NgReaderOptions{
+			WantMixedLinkType:  true,
+			StatisticsCallback: r.noteLosses,
+			SectionEndCallback: func([]pcapgo.NgInterface, pcapgo.NgSectionInfo) { clear(r.dropped) },
+		})
+	case slices.Contains(pcapMagics, string(magic)):
+		r.pcap, err = pcapgo.NewReader(&r.input)
+	case errors.Is(err, io.EOF) && len(magic) == 0:
+		err = fmt.Errorf("%w: it is empty", errNotCapture)
+	case err == nil || errors.Is(err, io.EOF):
+		err = errNotCapture
+	}
+	return err
+}
+
+func (r *Reader) noteLosses(id int, stats pcapgo.NgInterfaceStatistics) {
+	if total := stats.PacketsDropped; total != pcapgo.NgNoValue64 && total > r.dropped[id] {
+		r.queue = append(r.queue, snoop.Event{Time: stats.LastUpdate, Kind: snoop.Gap, Lost: total - r.dropped[id]})
+		r.dropped[id] = total
+	}
+}
+
+// Read gives the next MAD or Gap, and io.EOF after the last. A damaged file gives all that precedes the damage, and then
+// an error; one that is cut off matches io.ErrUnexpectedEOF.
+func (r *Reader) Read(e *snoop.Event) error {
+	for len(r.queue) == 0 && r.err == nil {
+		r.err = r.readPacket()
+	}
+	if len(r.queue) == 0 {
+		return r.err
+	}
+	*e = r.queue[0]
+	if len(r.queue) == 1 {
+		r.queue = r.queue[:0]
+	} else {
+		r.queue = r.queue[1:]
+	}
+	if !r.ShowKeys {
+		e.BlankKeys()
+	}
+	return nil
+}
+
+// Skipped is the number of packets so far that were not MADs.
+func (r *Reader) Skipped() int { return r.skipped }
+
+func (r *Reader) readPacket() error {
+	var e snoop.Event
+	r.input.left = maxStep
+	data, link, err := r.next(&e)
+	if errors.Is(err, io.EOF) {
+		return r.end()
+	} else if err != nil {
+		return r.explain(err)
+	}
+	r.packets++
+	switch link {
+	case linkERF:
+		packet, at := unwrapERF(data)
+		if data = packet; r.pcap != nil && !at.IsZero() {
+			e.Time = at // finer than pcap's own, and what Wireshark shows
+		}
+	case linkInfiniBand:
+	default:
+		data = nil
+	}
+	if data == nil {
+		r.foreign++
+	}
+	switch decodePacket(data, &e) {
+	case wholeMAD:
+		r.queue = append(r.queue, e)
+	case partOfMAD:
+		r.partial++
+	case notMAD:
+		r.skipped++
+	}
+	return nil
+}
+
+// next returns a packet, and puts in e what the file says about it.
+func (r *Reader) next(e *snoop.Event) (data []byte, link layers.LinkType, err error) {
+	var info gopacket.CaptureInfo
+	if r.pcap != nil {
+		data, info, err = r.pcap.ZeroCopyReadPacketData()
+		if errors.Is(err, io.EOF) && info.CaptureLength > 0 {
+			err = io.ErrUnexpectedEOF // right after a packet's header
+		}
+		e.Time = info.Timestamp
+		return data, r.pcap.LinkType(), err
+	}
+	data, info, opts, err := r.pcapng.ZeroCopyReadPacketDataWithOptions()
+	if err != nil {
+		return nil, 0, err
+	}
+	iface, err := r.pcapng.Interface(info.InterfaceIndex)
+	e.Time, e.Port = info.Timestamp, iface.Name
+	applyOptions(&opts, e)
+	return data, iface.LinkType, err
+}
+
+// end is io.EOF, unless that would hide why MADs are missing.
+func (r *Reader) end() error {
+	switch {
+	case r.partial > 0:
+		return readError(fmt.Errorf("%d MADs were left out, since only their start was captured: use a snap length of 346 or more", r.partial))
+	case r.packets > 0 && r.foreign == r.packets:
+		return readError(fmt.Errorf("none of the %d packets is from an InfiniBand link: capture with madeye -w or ibdump", r.packets))
+	}
+	return io.EOF
+}
+
+func (r *Reader) explain(err error) error {
+	switch {
+	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
+		err = fmt.Errorf("the file is cut off after %d packets: %w", r.packets, io.ErrUnexpectedEOF)
+	case r.pcap != nil || r.pcapng != nil:
+		err = fmt.Errorf("cannot go on after %d packets: %w", r.packets, err)
+	}
+	return readError(err)
+}
+
+func readError(err error) error { return &mad.OpError{Op: "read capture", Err: err} }
+
+// A stepReader fails once left is used up.
+type stepReader struct {
+	from io.Reader
+	left int
+}
+
+func (s *stepReader) Read(b []byte) (int, error) {
+	if s.left <= 0 {
+		return 0, fmt.Errorf("the file is damaged, or has more than the limit of %d MiB between packets", maxStep>>20)
+	}
+	n, err := s.from.Read(b)
+	s.left -= n
+	return n, err
+}

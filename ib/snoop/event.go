@@ -1,0 +1,102 @@
+package snoop
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/madrigal-ib/madrigal/ib/mad"
+)
+
+// An Event is a MAD and what happened to it, or a Gap.
+type Event struct {
+	Time time.Time
+	Kind Kind
+	// Port is the local port, such as "mlx5_0:1". Another program's capture may name none.
+	Port string
+	// Route holds zeros for what is not known: see docs/snooping.md.
+	Route Route
+	// MAD is one packet, so a long table is one Event for each RMPP segment.
+	MAD [mad.Size]byte
+
+	// Sender and Completion are set for TimedOut and SendError. Completion is the kernel's enum ib_wc_status.
+	Sender     Sender
+	Completion uint8
+	// Lost is the number of Events that a Gap stands for.
+	Lost uint64
+}
+
+// Header decodes the start of the MAD.
+func (e *Event) Header() (h mad.Header) {
+	_ = h.Decode(e.MAD[:]) // cannot be too short
+	return h
+}
+
+// A Route is what a MAD's packet says of its way.
+type Route struct {
+	SLID, DLID      mad.LID
+	SrcQPN, DestQPN uint32
+	QKey            uint32
+	PKey            mad.PKey
+	SL              uint8
+	// GRH is zero unless the packet is known to have had one.
+	GRH GRH
+}
+
+// A GRH is a global route header.
+type GRH struct {
+	SGID, DGID   mad.GID
+	FlowLabel    uint32
+	TrafficClass uint8
+	HopLimit     uint8
+}
+
+// A Kind says what happened.
+type Kind uint8
+
+// The values from Sent to Retried are shared with bpf/snoop.c.
+const (
+	// Observed is a MAD in a capture that does not record direction.
+	Observed Kind = iota
+	// Sent is a MAD handed to the adapter. Each retry is one more.
+	Sent
+	// Received is a MAD that arrived, whether or not anything took it.
+	Received
+	// TimedOut is a request that the kernel gave up on, after all its retries.
+	TimedOut
+	// SendError is a MAD that the adapter could not send, or an RMPP transfer that the peer aborted.
+	SendError
+	// Retried is a CM REQ going out for the second time.
+	Retried
+	// Gap stands for Events that did not fit the buffer. It has only Time and Lost.
+	Gap
+)
+
+var kindNames = [...]string{"observed", "sent", "received", "timed-out", "send-error", "retried", "gap"}
+
+// String returns a name such as "timed-out".
+func (k Kind) String() string { return nameOf(kindNames[:], k) }
+
+// IsFailure reports whether k is TimedOut or SendError.
+func (k Kind) IsFailure() bool { return k == TimedOut || k == SendError }
+
+// A Sender is the part of the system whose send failed.
+type Sender uint8
+
+// The values are shared with bpf/snoop.c.
+const (
+	KernelCM Sender = iota + 1 // ib_cm, for rdma_cm and IPoIB among others
+	KernelSA                   // the kernel's SA client
+	Umad                       // any program that uses /dev/infiniband/umadN
+)
+
+var senderNames = [...]string{"unknown", "kernel-cm", "kernel-sa", "umad"}
+
+// String returns a name such as "kernel-cm".
+func (s Sender) String() string { return nameOf(senderNames[:], s) }
+
+func nameOf[T ~uint8](names []string, v T) string {
+	if int(v) < len(names) {
+		return names[v]
+	}
+	return fmt.Sprintf("%T(%d)", v, uint8(v))
+}

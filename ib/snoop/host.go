@@ -1,0 +1,170 @@
+package snoop
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"regexp"
+	"strconv"
+	"strings"
+)
+
+// A host is what decides whether the hooks can be attached.
+type host struct {
+	root fs.FS  // "/"
+	caps uint64 // this process's effective capabilities
+}
+
+const (
+	capSysAdmin = 21
+	capPerfmon  = 38
+	capBPF      = 39
+)
+
+func (h host) has(capability uint) bool { return h.caps&(1<<capability|1<<capSysAdmin) != 0 }
+
+// modules lists those whose code cfg hooks.
+func (c *Config) modules() []string {
+	if c.Failures {
+		return []string{"ib_core", "ib_cm", "ib_umad"}
+	}
+	return []string{"ib_core"}
+}
+
+// check names all that is missing at once, so that one round of fixes is enough.
+func (h host) check(cfg *Config) error {
+	var missing []string
+	for _, module := range cfg.modules() {
+		if _, err := fs.Stat(h.root, moduleFile(module)); err != nil {
+			missing = append(missing, module)
+		}
+	}
+	var modules error
+	if len(missing) > 0 {
+		modules = lack(fs.ErrNotExist, "kernel modules are not loaded: run `modprobe -a %s`", strings.Join(missing, " "))
+	}
+	privileges := h.checkPrivileges()
+	if modules != nil && privileges != nil {
+		return fmt.Errorf("%w; and %w", modules, privileges)
+	}
+	if err := errors.Join(modules, privileges); err != nil {
+		return err
+	}
+	if _, err := fs.Stat(h.root, kprobeTypeFile); err != nil {
+		return lack(errors.ErrUnsupported, "this kernel has no kprobes: it needs CONFIG_KPROBE_EVENTS")
+	}
+	if cfg.Traffic {
+		_, err := h.sendTraceOffsets()
+		return err
+	}
+	return nil
+}
+
+const kprobeTypeFile = "sys/bus/event_source/devices/kprobe/type"
+
+// moduleFile exists while a module is loaded, and is another file after a reload.
+func moduleFile(module string) string { return "sys/module/" + module + "/initstate" }
+
+func (h host) checkPrivileges() error {
+	paranoid, _ := h.number("proc/sys/kernel/perf_event_paranoid")
+	switch {
+	case paranoid > 2 && !h.has(capSysAdmin):
+		return lack(fs.ErrPermission, "eBPF is not permitted: run as root, or grant CAP_SYS_ADMIN and CAP_SYSLOG "+
+			"(CAP_BPF and CAP_PERFMON replace CAP_SYS_ADMIN after `sysctl kernel.perf_event_paranoid=2`)")
+	case !h.has(capBPF) || !h.has(capPerfmon):
+		return lack(fs.ErrPermission, "eBPF is not permitted: run as root, or grant CAP_BPF, CAP_PERFMON and CAP_SYSLOG")
+	}
+	if mode, _ := fs.ReadFile(h.root, "sys/kernel/security/lockdown"); strings.Contains(string(mode), "[confidentiality]") {
+		return lack(fs.ErrPermission, "kernel lockdown forbids reading kernel memory: boot with lockdown=integrity")
+	}
+	return nil
+}
+
+func (h host) number(file string) (int, error) {
+	text, err := fs.ReadFile(h.root, file)
+	if err != nil {
+		return 0, err
+	}
+	return strconv.Atoi(strings.TrimSpace(string(text)))
+}
+
+var traceField = regexp.MustCompile(`(\w+);\s+offset:(\d+);\s+size:(\d+);`)
+
+// sendTraceOffsets reads where the formatted send tracepoints keep the fields that bpf/snoop.c takes from them.
+func (h host) sendTraceOffsets() (map[string]uint32, error) {
+	format, err := h.readTracefs("events/ib_mad/ib_mad_ib_send_mad/format")
+	if err != nil {
+		return nil, err
+	}
+	sizes := map[string]string{"dlid": "4", "sl": "1", "tid": "8", "rqpn": "4"}
+	offsets := map[string]uint32{}
+	for _, m := range traceField.FindAllStringSubmatch(format, -1) {
+		if offset, err := strconv.ParseUint(m[2], 10, 16); err == nil && sizes[m[1]] == m[3] {
+			offsets[m[1]] = uint32(offset)
+		}
+	}
+	if len(offsets) != len(sizes) {
+		return nil, fmt.Errorf("tracepoint ib_mad_ib_send_mad: %w", errLayout)
+	}
+	return offsets, nil
+}
+
+func (h host) readTracefs(file string) (string, error) {
+	for _, dir := range []string{"sys/kernel/tracing/", "sys/kernel/debug/tracing/"} {
+		_, err := fs.Stat(h.root, dir+"events")
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		text, err := fs.ReadFile(h.root, dir+file)
+		switch {
+		case errors.Is(err, fs.ErrPermission):
+			return "", lack(fs.ErrPermission, "/%s cannot be read: run as root, or grant CAP_DAC_READ_SEARCH", dir)
+		case errors.Is(err, fs.ErrNotExist):
+			return "", errNoHook("the ib_mad tracepoints")
+		}
+		return string(text), err
+	}
+	return "", lack(fs.ErrNotExist, "tracefs is not mounted: run `mount -t tracefs tracefs /sys/kernel/tracing`")
+}
+
+func errNoHook(hook string) error {
+	return lack(fs.ErrNotExist, "the loaded RDMA modules lack %s: load those of Linux 5.8 or later, built with tracing", hook)
+}
+
+// findFunction looks a module's function up in the text of /proc/kallsyms.
+func findFunction(kallsyms io.Reader, module, function string) (uint64, error) {
+	suffix := []byte(" " + function + "\t[" + module + "]")
+	lines := bufio.NewScanner(kallsyms)
+	for lines.Scan() {
+		if !bytes.HasSuffix(lines.Bytes(), suffix) {
+			continue
+		}
+		text, _, _ := strings.Cut(lines.Text(), " ")
+		address, err := strconv.ParseUint(text, 16, 64)
+		if err == nil && address == 0 {
+			err = lack(fs.ErrPermission, "/proc/kallsyms hides the address of %s in %s: "+
+				"grant CAP_SYSLOG, and set kernel.kptr_restrict below 2", function, module)
+		}
+		return address, err
+	}
+	if err := lines.Err(); err != nil {
+		return 0, err
+	}
+	return 0, errNoHook(function + " in " + module)
+}
+
+// A lackError is advice that also matches a standard error, whose own words would add nothing.
+type lackError struct {
+	kind   error
+	advice string
+}
+
+func lack(kind error, format string, args ...any) error {
+	return &lackError{kind, fmt.Sprintf(format, args...)}
+}
+
+func (e *lackError) Error() string { return e.advice }
+func (e *lackError) Unwrap() error { return e.kind }

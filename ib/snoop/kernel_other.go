@@ -1,0 +1,17 @@
+//go:build !linux
+
+package snoop
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"time"
+)
+
+func probe() error {
+	return fmt.Errorf("%w: snooping needs Linux, and this is %s; captures can be read anywhere", errors.ErrUnsupported, runtime.GOOS)
+}
+
+func openKernel(context.Context, *Config) (source, time.Time, error) { return nil, time.Time{}, probe() }
