@@ -1,0 +1,13 @@
+// Package testfabric is an InfiniBand subnet inside one process: ports that behave like the Linux MAD layer, and an SM
+// and SA that behave like OpenSM, quirks included. One table of cases runs against both this SA and the real one.
+//
+// It works on any OS, in real time or inside a testing/synctest bubble, where the Fabric must be made inside the
+// bubble. It keeps no goroutine: a MAD is carried, and answered, by the goroutine that sends it, or by a timer if a
+// fault delays it.
+//
+// A node is one port of an adapter, and nodes are numbered from 0. Naming a node that does not exist is a mistake in
+// the test, and panics like an index out of range.
+//
+// Routing is not modelled: any two active ports reach each other. Nor are directed routes, M_Keys, alias GUIDs, standby
+// SMs, multicast traffic, or requests of several segments.
+package testfabric
