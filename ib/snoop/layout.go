@@ -11,8 +11,9 @@ const (
 	classBaseboard  mad.Class = 0x05
 	classCongestion mad.Class = 0x21
 
-	// keyedDataOffset is where the attribute starts in SMPs and in performance, baseboard and congestion MADs.
+	// keyedDataOffset is where the attribute starts in SMPs and in baseboard and congestion MADs.
 	keyedDataOffset = 64
+	smpDataSize = 64
 	saDataSize      = mad.Size - sa.DataOffset
 )
 
