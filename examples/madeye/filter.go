@@ -34,7 +34,9 @@ func allClasses(yield func(mad.Class) bool) {
 }
 
 // sameName ignores case and punctuation, so that "P_KeyTable", "sidr-req" and "PathRecord" are all found.
-func sameName(a, b string) bool { return strings.EqualFold(punctuation.Replace(a), punctuation.Replace(b)) }
+func sameName(a, b string) bool {
+	return strings.EqualFold(punctuation.Replace(a), punctuation.Replace(b))
+}
 
 var punctuation = strings.NewReplacer("_", "", "-", "")
 

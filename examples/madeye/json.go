@@ -13,8 +13,8 @@ import (
 type (
 	jsonGap struct {
 		Time string `json:"time"`
-		Kind string    `json:"kind"`
-		Lost uint64    `json:"lost"`
+		Kind string `json:"kind"`
+		Lost uint64 `json:"lost"`
 	}
 	jsonMAD struct {
 		Number     uint64            `json:"n"`

@@ -14,6 +14,8 @@ type pairing struct {
 	request uint64
 	// latency is the time since that request's first copy.
 	latency time.Duration
+	// asked is that request's attribute, which in the CM is not its answer's.
+	asked mad.AttrID
 	// repeats is the number of the request that this MAD is another copy of, or 0.
 	repeats uint64
 }
@@ -61,7 +63,7 @@ func (p *pairer) add(e *entry) (found pairing) {
 		asks, answers = false, asks
 	}
 	if r, ok := p.find(answered); ok && answers {
-		found.request, found.latency = r.number, e.Time.Sub(r.time)
+		found.request, found.latency, found.asked = r.number, e.Time.Sub(r.time), r.attr
 		if h.Class != mad.ClassCM || h.Attr != cm.AttrMRA { // which only says that the answer will be late
 			delete(p.recent, answered)
 			delete(p.older, answered)

@@ -44,6 +44,7 @@ func (s *summary) add(e *entry) {
 		r.refused++
 	}
 	if e.request != 0 {
+		r = s.row(e.Class + " " + snoop.AttrName(e.Header().Class, e.asked))
 		r.answers++
 		r.latency += e.latency
 		r.slowest = max(r.slowest, e.latency)

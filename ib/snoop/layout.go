@@ -13,7 +13,7 @@ const (
 
 	// keyedDataOffset is where the attribute starts in SMPs and in baseboard and congestion MADs.
 	keyedDataOffset = 64
-	smpDataSize = 64
+	smpDataSize     = 64
 	saDataSize      = mad.Size - sa.DataOffset
 )
 
@@ -59,4 +59,14 @@ func saSegment(m *[mad.Size]byte) segment {
 		}
 	}
 	return seg
+}
+
+func dataOffset(c mad.Class) int {
+	switch {
+	case isSMP(c), c == mad.ClassPerf:
+		return keyedDataOffset
+	case c.HasOUI():
+		return 40
+	}
+	return mad.HeaderSize
 }
