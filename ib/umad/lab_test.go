@@ -5,6 +5,7 @@ package umad_test
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -141,4 +142,48 @@ func TestLabUnansweredRequestYieldsNothing(t *testing.T) {
 	lab.Await(t, "the time-out", func() bool { return tr.Send(t.Context(), lost) == nil })
 	lab.SetFaults(t, 1, lab.Faults{})
 	exchange(t, tr, classPortInfo(t, p))
+}
+
+func TestLabLongMessageCrossesInSegments(t *testing.T) {
+	ask, answer := register(t, open(t, 1), vendorAgent), register(t, open(t, 2), vendorAgent)
+	for _, size := range []int{257, 100_000} {
+		req := request(vendorAgent, mad.MethodGet, 1, mad.Addr{LID: lab.LID(t, 2)})
+		for len(req.Data) < size {
+			req.Data = append(req.Data, byte(len(req.Data)%251))
+		}
+		require.NoError(t, ask.Send(t.Context(), req))
+		assert.Equal(t, req.Data[40:], recv(t, answer).Data[40:])
+	}
+}
+
+func roundTripper(t testing.TB) func() {
+	p := open(t, 1)
+	ctx, tr, req := patient(t), register(t, p, saClient), classPortInfo(t, p)
+	var reply mad.Packet
+	return func() {
+		binary.BigEndian.PutUint64(req.Data[8:], lastTID.Add(1))
+		if err := errors.Join(tr.Send(ctx, req), tr.Recv(ctx, &reply)); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+func TestLabRoundTripAllocatesNothing(t *testing.T) {
+	assert.Zero(t, testing.AllocsPerRun(100, roundTripper(t)))
+}
+
+func BenchmarkLabRoundTrip(b *testing.B) {
+	roundTrip := roundTripper(b)
+	for b.Loop() {
+		roundTrip()
+	}
+}
+
+func BenchmarkLabAttr(b *testing.B) {
+	p := open(b, 1)
+	for b.Loop() {
+		if _, err := p.Attr(); err != nil {
+			b.Fatal(err)
+		}
+	}
 }

@@ -17,7 +17,7 @@ const MaxMessage = 64 << 20
 var (
 	// ErrRevoked is a Send on a Transport whose agent was unregistered with [Revoke].
 	ErrRevoked = errors.New("the agent was unregistered through a copy of its descriptor")
-	// ErrTooLarge is a message longer than MaxMessage. Recv drops it, and the Transport goes on working.
+	// ErrTooLarge is a message longer than MaxMessage. Recv keeps only its header, and the Transport goes on working.
 	ErrTooLarge = errors.New("the message is longer than 64 MiB; ask for fewer records")
 )
 

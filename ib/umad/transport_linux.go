@@ -135,7 +135,7 @@ func (t *transport) Recv(ctx context.Context, p *mad.Packet) error {
 		t.alarm.release()
 		t.recvMu.Unlock()
 	}()
-	t.in.buf = t.in.frame[:]
+	t.in.buf, p.Data = t.in.frame[:], p.Data[:0]
 	for {
 		if err := ctx.Err(); err != nil {
 			return err
@@ -158,6 +158,7 @@ func (t *transport) Recv(ctx context.Context, p *mad.Packet) error {
 		case t.in.n < headerSize+mad.HeaderSize:
 			return t.fail("receive", fmt.Errorf("%w: read %d bytes", mad.ErrMalformed, t.in.n))
 		case t.in.n > headerSize+MaxMessage:
+			p.Data = append(p.Data[:0], t.in.buf[headerSize:][:mad.HeaderSize]...) // says whose reply it was
 			return t.fail("receive", ErrTooLarge)
 		case h.timedOut():
 			if !isSMP(t.class) {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"runtime"
 	"time"
 	"unsafe"
@@ -18,6 +19,7 @@ import (
 type verbsContext struct {
 	commands int      // the uverbs descriptor, which must stay open for events to come
 	events   *os.File // of struct ib_uverbs_async_event_desc
+	ibdev    *os.File // in sysfs, where it fails as soon as the kernel starts to remove the uverbs device
 }
 
 // The uverbs commands, and their parts that matter here.
@@ -55,7 +57,10 @@ func (h host) openVerbs(b *binding, device string) (*verbsContext, error) {
 	}
 	events := int(binary.NativeEndian.Uint32(response))
 	err = unix.SetNonblock(events, true)
-	c := &verbsContext{fd, os.NewFile(uintptr(events), path+" events")}
+	c := &verbsContext{commands: fd, events: os.NewFile(uintptr(events), path+" events")}
+	if err == nil {
+		c.ibdev, err = os.Open(filepath.Join(h.class, "infiniband_verbs", filepath.Base(path), "ibdev"))
+	}
 	if err == nil && !b.present() {
 		err = mad.ErrPortGone // and the number may be another adapter's by now
 	}
@@ -88,8 +93,15 @@ func command(fd int, number uint32, argument [8]byte, responseSize int) ([]byte,
 	})
 }
 
+// present may turn false before the binding's does: the kernel removes umad only when it is done with uverbs.
+func (c *verbsContext) present() bool {
+	_, err := reread(c.ibdev, make([]byte, 1))
+	return err == nil
+}
+
 func (c *verbsContext) close() {
-	_ = c.events.Close() // neither has anything to flush
+	_ = c.events.Close() // none has anything to flush
+	_ = c.ibdev.Close()
 	_ = unix.Close(c.commands)
 }
 

@@ -48,7 +48,7 @@ func newWatcher(p *Port, b *binding, c *verbsContext) *watcher {
 	w := &watcher{port: p, name: p.name, events: c.events, arrived: make(chan struct{}, 1), ended: make(chan struct{})}
 	go func() {
 		defer close(w.ended)
-		err := b.orGone(w.collect(b))
+		err := w.collect(b, c)
 		c.close()
 		w.mu.Lock()
 		defer w.mu.Unlock()
@@ -60,17 +60,19 @@ func newWatcher(p *Port, b *binding, c *verbsContext) *watcher {
 }
 
 // collect queues events until it fails.
-func (w *watcher) collect(b *binding) error {
+func (w *watcher) collect(b *binding, c *verbsContext) error {
 	var buf [eventSize]byte
 	for {
 		if err := w.events.SetReadDeadline(time.Now().Add(removalCheck)); err != nil {
 			return err
 		}
 		_, err := w.events.Read(buf[:])
-		if errors.Is(err, os.ErrDeadlineExceeded) && b.present() {
+		switch {
+		case err != nil && !c.present():
+			return mad.ErrPortGone
+		case errors.Is(err, os.ErrDeadlineExceeded):
 			continue
-		}
-		if err != nil {
+		case err != nil:
 			return err
 		}
 		port, kind := binary.NativeEndian.Uint64(buf[:]), binary.NativeEndian.Uint32(buf[8:])

@@ -136,3 +136,11 @@ func SuppressSMChange(t testing.TB) {
 	must(t, os.WriteFile(param, []byte("0"), 0))
 	t.Cleanup(func() { must(t, os.WriteFile(param, []byte("1"), 0)) })
 }
+
+// VirtualFunction makes a node's port offer no QP0 and demand a GRH on every packet, until the test ends. Open the port
+// afterwards. The SM cannot reach the node meanwhile, so cause no sweep.
+func VirtualFunction(t testing.TB, node int) {
+	t.Helper()
+	SetKnob(t, node, "virtual_function", 1)
+	t.Cleanup(func() { SetKnob(t, node, "virtual_function", 0) })
+}

@@ -78,5 +78,5 @@ func (s *suite) linkPrograms(bin string) (string, error) {
 			return "", err
 		}
 	}
-	return dir, os.Chmod(dir, 0o755) // tests run programs as other users, too
+	return dir, os.Chmod(dir, 0o755)
 }

@@ -74,9 +74,12 @@ func run(ctx context.Context, o options, names []string) error {
 	if err != nil {
 		return err
 	}
-	defer os.Remove(work) //nolint:errcheck // fails, as it should, while logs remain
+	defer os.Remove(work)                         // fails, as it should, while logs remain
+	if err := os.Chmod(work, 0o755); err != nil { // tests run programs as other users, too
+		return err
+	}
 	bin := filepath.Join(work, "bin")
-	defer os.RemoveAll(bin) //nolint:errcheck // temporary files
+	defer os.RemoveAll(bin)
 	if err := prepare(ctx, boots, bin); err != nil {
 		return err
 	}

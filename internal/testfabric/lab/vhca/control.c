@@ -36,6 +36,41 @@ static int present_set(void *data, u64 value)
 }
 DEFINE_DEBUGFS_ATTRIBUTE(present_fops, present_get, present_set, "%llu\n");
 
+/*
+ * vf_set makes a working port look like a virtual function's: it offers no QP0,
+ * and every packet needs a GRH. The SM cannot reach it meanwhile.
+ */
+static int vf_set(void *data, u64 value)
+{
+	struct vhca_node *node = data;
+	u32 flags = RDMA_CORE_PORT_IBA_IB;
+
+	if (value)
+		flags = (flags & ~RDMA_CORE_CAP_IB_SMI) | RDMA_CORE_CAP_IB_GRH_REQUIRED;
+	guard(spinlock_irqsave)(&vhca_lock);
+	if (!node->dev)
+		return -ENODEV;
+	node->dev->ib.port_data[1].immutable.core_cap_flags = flags;
+	return 0;
+}
+DEFINE_DEBUGFS_ATTRIBUTE(vf_fops, NULL, vf_set, "%llu\n");
+
+/*
+ * removal_waits_set makes the next unplugging wait for every verbs context to be
+ * closed, and announce nothing, as with hfi1. No context may be open when it is set.
+ */
+static int removal_waits_set(void *data, u64 value)
+{
+	struct vhca_node *node = data;
+
+	guard(spinlock_irqsave)(&vhca_lock);
+	if (!node->dev)
+		return -ENODEV;
+	node->dev->ib.ops.disassociate_ucontext = value ? NULL : vhca_device_ops.disassociate_ucontext;
+	return 0;
+}
+DEFINE_DEBUGFS_ATTRIBUTE(removal_waits_fops, NULL, removal_waits_set, "%llu\n");
+
 /* event_write raises a port event by name, without changing any state. */
 static ssize_t event_write(struct file *file, const char __user *buf, size_t len, loff_t *pos)
 {
@@ -81,6 +116,8 @@ static void add_node(struct vhca_node *node)
 	dir = debugfs_create_dir(name, root);
 	debugfs_create_file_unsafe("link", 0600, dir, node, &link_fops);
 	debugfs_create_file_unsafe("present", 0600, dir, node, &present_fops);
+	debugfs_create_file_unsafe("virtual_function", 0200, dir, node, &vf_fops);
+	debugfs_create_file_unsafe("removal_waits", 0200, dir, node, &removal_waits_fops);
 	debugfs_create_file("event", 0200, dir, node, &event_fops);
 
 	dir = debugfs_create_dir("fault", dir);
