@@ -16,6 +16,8 @@ var (
 	ErrMethodInUse = errors.New("another program on this port already receives that method")
 	// ErrMalformed is bytes that are not the MAD or attribute that they should be.
 	ErrMalformed = errors.New("malformed MAD")
+	// ErrRedirectLoop is a chain of redirections that comes back on itself or does not end.
+	ErrRedirectLoop = errors.New("the redirections form a loop")
 )
 
 // An OpError says which operation failed, on which port, and why. Every package of this module returns it.

@@ -10,6 +10,8 @@ const (
 	Size = 256
 	// HeaderSize is the length of the header that all classes share.
 	HeaderSize = 24
+
+	baseVersion = 1
 )
 
 // A Class is a management class.
@@ -24,11 +26,47 @@ const (
 	ClassDirectedSMP Class = 0x81
 )
 
+const (
+	classBaseboard  Class = 0x05
+	classDevMgt     Class = 0x06
+	classSNMP       Class = 0x08
+	classDevAdm     Class = 0x10
+	classBootMgt    Class = 0x11
+	classBIS        Class = 0x12
+	classCongestion Class = 0x21
+)
+
 // HasOUI reports whether c is a vendor class whose MADs carry an OUI.
 func (c Class) HasOUI() bool { return c >= 0x30 && c <= 0x4f }
 
 // IsSMP reports whether c is a subnet management class. Those travel on QP0 and cannot be redirected.
 func (c Class) IsSMP() bool { return c == ClassSMP || c == ClassDirectedSMP }
+
+// DataOffset returns where the attribute starts in a MAD of class c, after the common header and the class's own.
+func (c Class) DataOffset() int {
+	switch c {
+	case ClassSA:
+		return 56
+	case ClassSMP, ClassDirectedSMP, ClassPerf, classBaseboard, classDevMgt, classSNMP, classDevAdm, classBootMgt, classBIS,
+		classCongestion:
+		return 64
+	}
+	if c.HasOUI() {
+		return ouiOffset + 3
+	}
+	return HeaderSize
+}
+
+// ouiOffset is where the 3 bytes of a vendor MAD's OUI lie.
+const ouiOffset = 37
+
+func putOUI(wire []byte, oui uint32) {
+	wire[ouiOffset], wire[ouiOffset+1], wire[ouiOffset+2] = byte(oui>>16), byte(oui>>8), byte(oui)
+}
+
+func hasOUI(wire []byte, oui uint32) bool {
+	return len(wire) >= ouiOffset+3 && binary.BigEndian.Uint32(wire[ouiOffset-1:])&0xffffff == oui
+}
 
 // A Method is the operation that a MAD asks for or answers.
 type Method uint8
@@ -48,7 +86,9 @@ const (
 	MethodGetTableResp Method = 0x92
 	MethodDeleteResp   Method = 0x95
 
-	responseBit Method = 0x80
+	methodGetTraceTable Method = 0x13
+	methodGetMulti      Method = 0x14
+	responseBit         Method = 0x80
 )
 
 // IsResponse reports whether m answers a request.

@@ -3,8 +3,9 @@ package mad
 import "fmt"
 
 var classNames = map[Class]string{
-	ClassSMP: "SMP", ClassSA: "SA", ClassPerf: "Perf", 0x05: "Baseboard", 0x06: "DevMgt", ClassCM: "CM", 0x08: "SNMP",
-	0x10: "DevAdm", 0x11: "BootMgt", 0x12: "BIS", 0x21: "Congestion", ClassDirectedSMP: "DirectedSMP",
+	ClassSMP: "SMP", ClassSA: "SA", ClassPerf: "Perf", classBaseboard: "Baseboard", classDevMgt: "DevMgt",
+	ClassCM: "CM", classSNMP: "SNMP", classDevAdm: "DevAdm", classBootMgt: "BootMgt", classBIS: "BIS",
+	classCongestion: "Congestion", ClassDirectedSMP: "DirectedSMP",
 }
 
 // String returns a name such as "SA", or else the number, as in "Vendor(0x30)".
@@ -20,9 +21,9 @@ func (c Class) Format(f fmt.State, verb rune) { format(f, verb, c.String(), uint
 
 var methodNames = map[Method]string{
 	MethodGet: "Get", MethodSet: "Set", MethodSend: "Send", MethodTrap: "Trap", MethodReport: "Report",
-	MethodTrapRepress: "TrapRepress", MethodGetTable: "GetTable", 0x13: "GetTraceTable", 0x14: "GetMulti",
+	MethodTrapRepress: "TrapRepress", MethodGetTable: "GetTable", methodGetTraceTable: "GetTraceTable", methodGetMulti: "GetMulti",
 	MethodDelete: "Delete", MethodGetResp: "GetResp", MethodReportResp: "ReportResp",
-	MethodGetTableResp: "GetTableResp", 0x94: "GetMultiResp", MethodDeleteResp: "DeleteResp",
+	MethodGetTableResp: "GetTableResp", methodGetMulti | responseBit: "GetMultiResp", MethodDeleteResp: "DeleteResp",
 }
 
 // String returns a name such as "GetResp", or else the number. Methods from 0x10 on get the names that the SA gives them.

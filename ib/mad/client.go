@@ -1,0 +1,278 @@
+package mad
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"time"
+)
+
+// ClientConfig tunes a Client. The zero value suits an SA shared by thousands of nodes.
+type ClientConfig struct {
+	// Window is the most requests in flight to one destination; 16 by default. The Client starts with one, and uses
+	// more while the destination answers quickly.
+	Window int
+	// Attempts is the most sends of one request, not counting those that were redirected. By default a request is
+	// sent again until 12 times Timeout has passed, or longer if measured round trips are that slow.
+	Attempts int
+	// Timeout is the first wait for a reply, before any round trip is known; 1 s by default. Later waits follow the
+	// measured round trips, from a quarter of Timeout up.
+	Timeout time.Duration
+	// Fixed turns congestion control off: every wait is exactly Timeout, and the window is always Window.
+	// Many such clients can overload an SA.
+	Fixed bool
+
+	// Resolve finds the route to a redirection target that is named by GID alone. It may use this Client.
+	Resolve func(ctx context.Context, gid GID, pkey PKey) (Addr, error)
+	// ManualRedirects makes Do return a *RedirectError instead of following it.
+	ManualRedirects bool
+}
+
+// A Request is one MAD to send. The Client fills in the class, the version, the TID and any OUI.
+type Request struct {
+	To            Addr
+	Method        Method
+	Attr          AttrID
+	AttrMod       uint32
+	ClassSpecific uint16
+	// Data is what follows the common header: at most 232 bytes.
+	Data []byte
+	// Attempts, unless 0, replaces the Client's.
+	Attempts int
+	// BeforeSend, if set, is called just before every send, repeats included. An error ends the call with that error,
+	// and nothing more is sent.
+	BeforeSend func() error
+}
+
+// A Reply is the answer to a Request.
+type Reply struct {
+	Header
+	From Addr
+	// Data is what follows the common header. Its capacity is reused.
+	Data []byte
+	// Sent counts the copies of the request that were sent. It is set also when Do fails.
+	Sent int
+	// Unanswered counts those that had no reply when Do returned, and so may yet be carried out.
+	Unanswered int
+}
+
+// ClientStats counts what a Client has done since it was made.
+type ClientStats struct {
+	Requests  uint64 // calls of Do
+	Sent      uint64 // MADs sent, repeats included
+	Timeouts  uint64 // sends that were not answered in time
+	Busy      uint64 // replies with StatusBusy
+	Redirects uint64 // replies with StatusRedirect
+	Ignored   uint64 // MADs that no call wanted: late, repeated, or not what was asked for
+}
+
+// A Client sends the requests of one class and matches replies to them. It resends, keeps its load to what each
+// destination can bear, and follows redirections. It is safe for concurrent use.
+//
+// A Client runs no goroutine: the callers of Do take turns to receive for all.
+type Client struct {
+	agent Agent
+	cfg   ClientConfig
+	port  Port // nil unless dialled
+	epoch time.Time
+	// registering is held while a Transport is opened or closed. It is a channel so that waiting can be cancelled.
+	registering chan struct{}
+
+	mu     sync.Mutex // guards all below, and every call and peer
+	closed bool
+	link   *link // nil between the loss of a Transport and the next call
+	stats  ClientStats
+
+	serial    uint64           // of the last send; its low half is the TID
+	byTID     map[uint32]*call // every copy that may still be answered
+	spare     []*call
+	peers     peerTable
+	deadlines deadlines
+	reception reception
+
+	redirects map[destination]Redirect
+	resolving map[resolveKey]*resolution
+}
+
+// A link gives a Transport an identity, so that the failure of an old one is not blamed on its successor.
+type link struct{ Transport }
+
+// NewClient returns a Client that owns t, which was registered as a. Settings of 0 or less take their defaults.
+func NewClient(t Transport, a Agent, cfg ClientConfig) *Client {
+	cfg.Window = cmp.Or(max(cfg.Window, 0), defaultWindow)
+	cfg.Attempts = max(cfg.Attempts, 0)
+	cfg.Timeout = min(cmp.Or(max(cfg.Timeout, 0), defaultTimeout), longestTimeout)
+	return &Client{
+		agent: a, cfg: cfg, epoch: time.Now(), registering: make(chan struct{}, 1), link: &link{t},
+		// A random start keeps a reply meant for an earlier user of the agent's number from matching.
+		serial: uint64(rand.Uint32()),
+		byTID:  map[uint32]*call{},
+	}
+}
+
+// Dial registers a on p and returns its Client. When the Transport fails for good, as on ErrPortGone, the calls under
+// way fail and the next call registers anew. Closing the Client leaves p open.
+func Dial(p Port, a Agent, cfg ClientConfig) (*Client, error) {
+	t, err := p.Register(a)
+	if err != nil {
+		return nil, opError(fmt.Sprintf("register class %v", a.Class), p.Name(), err)
+	}
+	c := NewClient(t, a, cfg)
+	c.port = p
+	return c, nil
+}
+
+// Do sends req and waits for its reply. Errors are of type *OpError. A status other than zero is an error that matches
+// it under errors.Is, and reply is filled all the same. With no reply the error matches ErrTimeout.
+//
+// Each copy of a request has its own TID and a reply to any of them ends the call, so a peer may carry a request out
+// more than once. Set Attempts to 1 where that would do harm.
+func (c *Client) Do(ctx context.Context, req *Request, reply *Reply) error {
+	err := c.do(ctx, req, reply)
+	if err == nil {
+		return nil
+	}
+	var port string
+	if c.port != nil {
+		port = c.port.Name()
+	}
+	return opError(fmt.Sprintf("%v %v of attribute %#04x at %v", c.agent.Class, req.Method, req.Attr, req.To), port, err)
+}
+
+func (c *Client) do(ctx context.Context, req *Request, reply *Reply) error {
+	*reply = Reply{Data: reply.Data[:0]}
+	switch {
+	case len(req.Data) > Size-HeaderSize:
+		return fmt.Errorf("%w: %d bytes of data, and a request holds %d", ErrMalformed, len(req.Data), Size-HeaderSize)
+	case req.Method.IsResponse() || req.Method == MethodSend:
+		return errors.New("that method is never answered; send it on a Transport")
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.stats.Requests++
+	k := c.newCall(req)
+	err := c.follow(ctx, k, req.BeforeSend)
+	if k.replied {
+		reply.Header, reply.From = k.header, k.in.Addr
+		reply.Data = append(reply.Data, k.in.Data[HeaderSize:]...)
+	}
+	reply.Sent, reply.Unanswered = k.sent, k.unanswered
+	c.recycle(k)
+	return err
+}
+
+// Reset tells the Client that its peers have changed, as when another SM takes over. It forgets round-trip times,
+// back-off and redirections. Calls under way stop backing off, and return to the address that they were given.
+func (c *Client) Reset() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	clear(c.redirects)
+	for _, p := range c.peers.byDestination {
+		heardAt := p.heardAt // the queued calls' clocks depend on it
+		p.congestion = newCongestion(&c.cfg, c.serial)
+		p.heardAt = heardAt
+	}
+	now := c.now()
+	for _, k := range c.deadlines.snapshot() {
+		k.timeouts, k.busy = 0, 0
+		switch {
+		case k.redirected():
+			c.finish(k, errRerouted)
+		case k.state == awaiting || k.state == pausing:
+			c.schedule(k, min(k.deadline, k.lastCopy().at+k.peer.wait(0, k.bulk)), now)
+		}
+	}
+}
+
+// Stats returns the Client's counters.
+func (c *Client) Stats() ClientStats {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.stats
+}
+
+// Close closes the Transport, and ends the calls under way with ErrClosed. It may be repeated.
+func (c *Client) Close() error {
+	c.registering <- struct{}{}
+	defer func() { <-c.registering }()
+
+	c.mu.Lock()
+	l := c.link
+	c.closed, c.link = true, nil
+	c.finishAll(ErrClosed)
+	c.deadlines.stop()
+	c.reception.stop()
+	c.abandonResolutions()
+	c.mu.Unlock()
+
+	if l == nil {
+		return nil
+	}
+	return l.Close()
+}
+
+// now reads only the monotonic clock, which costs half of time.Now.
+func (c *Client) now() time.Duration { return time.Since(c.epoch) }
+
+// unlocked runs f, which may block, without c.mu.
+func (c *Client) unlocked(f func()) {
+	c.mu.Unlock()
+	defer c.mu.Lock()
+	f()
+}
+
+// connect makes sure that there is a Transport.
+func (c *Client) connect(ctx context.Context) (err error) {
+	for err == nil && c.link == nil {
+		if c.closed {
+			return ErrClosed
+		}
+		c.unlocked(func() { err = c.register(ctx) })
+	}
+	return err
+}
+
+func (c *Client) register(ctx context.Context) error {
+	select {
+	case c.registering <- struct{}{}:
+		defer func() { <-c.registering }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed || c.link != nil {
+		return nil
+	}
+	var t Transport
+	var err error
+	c.unlocked(func() { t, err = c.port.Register(c.agent) })
+	if err == nil {
+		c.link = &link{t}
+	}
+	return err
+}
+
+// linkFailed ends the calls under way, and gives l up if another can be had.
+func (c *Client) linkFailed(l *link, err error) {
+	if c.link != l {
+		return
+	}
+	c.finishAll(err)
+	if c.port != nil {
+		c.link = nil
+		c.unlocked(func() { _ = l.Close() }) // err already says what is wrong with it
+	}
+}
+
+// opError wraps err, unless it is a Port's own OpError and would name the port twice.
+func opError(op, port string, err error) error {
+	if inner, ok := err.(*OpError); ok { //nolint:errorlint // only the outermost error can be replaced
+		return &OpError{Op: op + ": " + inner.Op, Port: cmp.Or(inner.Port, port), Err: inner.Err}
+	}
+	return &OpError{Op: op, Port: port, Err: err}
+}

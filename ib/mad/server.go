@@ -1,0 +1,210 @@
+package mad
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"sync"
+)
+
+// respTimeValue tells requesters to allow about a second for a reply: 4.096 µs × 2^18.
+const respTimeValue = 18
+
+// A Query is a request as a Server received it. It is valid only until the function that was given it returns.
+type Query struct {
+	Header
+	From Addr
+	// Data is what follows the common header.
+	Data []byte
+}
+
+// A Handler answers a Query. It writes what is to follow the common header into reply, which is 232 zeroed bytes, and
+// returns the status. The Server fills in any OUI. Nothing is sent in answer to MethodSend.
+//
+// A requester resends when it hears nothing, so a Handler may see one request several times.
+type Handler func(ctx context.Context, q *Query, reply []byte) Status
+
+// A Route is the kind of request that a Handler answers.
+type Route struct {
+	Method Method
+	Attr   AttrID
+}
+
+// ServerConfig says what a Server answers, and where it sends its requesters.
+type ServerConfig struct {
+	// Handlers answer the requests. Others are refused with StatusUnsupportedMethod or StatusUnsupportedAttr, except
+	// that Get of ClassPortInfo has a default.
+	Handlers map[Route]Handler
+	// Redirect, if set, picks where a requester is to go instead; false has the request answered here. A target needs
+	// a LID or a GID, and stays in the Query's partition unless it has a PKey. It is not asked about MethodSend and
+	// MethodTrap, whose senders take no redirection.
+	Redirect func(q *Query) (to Addr, redirect bool)
+	// OnError, if set, is told of each reply that could not be sent and each MAD that could not be read.
+	// The Server carries on.
+	OnError func(error)
+}
+
+// ServerStats counts what a Server has done on all its Transports.
+type ServerStats struct {
+	Requests  uint64 // received
+	Redirects uint64 // of those, sent elsewhere
+	Ignored   uint64 // other MADs: too short, replies, or of another class or vendor
+	Errors    uint64 // as told to OnError
+}
+
+// A Server answers the requests of one class, with replies of one MAD. It may serve several Transports at once, and
+// calls its functions from the goroutines that do.
+type Server struct {
+	agent   Agent
+	cfg     ServerConfig
+	methods map[Method]bool // that have a handler
+
+	mu    sync.Mutex // guards stats
+	stats ServerStats
+}
+
+// NewServer returns a Server for the class, version and OUI of a.
+func NewServer(a Agent, cfg ServerConfig) *Server {
+	s := &Server{agent: a, cfg: cfg, methods: map[Method]bool{}}
+	s.cfg.Handlers = map[Route]Handler{}
+	if !a.Class.IsSMP() {
+		s.cfg.Handlers[Route{MethodGet, AttrClassPortInfo}] = s.getClassPortInfo
+	}
+	maps.Copy(s.cfg.Handlers, cfg.Handlers)
+	for route := range s.cfg.Handlers {
+		s.methods[route.Method] = true
+	}
+	return s
+}
+
+// Serve answers or redirects the requests on t, one at a time, until ctx ends or t fails. It returns why, and leaves t
+// open. The Agent that t was registered as must list the methods to receive.
+func (s *Server) Serve(ctx context.Context, t Transport) error {
+	if s.cfg.Redirect != nil && s.agent.Class.IsSMP() {
+		return s.opError(errors.New("subnet management packets cannot be redirected"))
+	}
+	return s.serve(ctx, t, s.cfg.Redirect)
+}
+
+// ServeTarget is Serve for a queue pair that requesters are redirected to: it redirects nobody.
+func (s *Server) ServeTarget(ctx context.Context, t Transport) error { return s.serve(ctx, t, nil) }
+
+// Stats returns the Server's counters.
+func (s *Server) Stats() ServerStats {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.stats
+}
+
+func (s *Server) serve(ctx context.Context, t Transport, redirect func(*Query) (Addr, bool)) error {
+	var (
+		in  Packet
+		q   Query
+		out = Packet{Data: make([]byte, Size)}
+	)
+	for {
+		if err := t.Recv(ctx, &in); errors.Is(err, ErrMalformed) {
+			s.report(err)
+			continue
+		} else if err != nil {
+			return s.opError(err)
+		}
+		if q.Decode(in.Data) != nil || !s.accepts(&q.Header, in.Data) {
+			s.count(&s.stats.Ignored)
+			continue
+		}
+		s.count(&s.stats.Requests)
+		q.From, q.Data = in.Addr, in.Data[HeaderSize:]
+		out.Addr = in.Addr
+		if !s.answer(ctx, &q, out.Data, redirect) {
+			continue
+		}
+		if err := t.Send(ctx, &out); isFatal(err) || ctx.Err() != nil {
+			return s.opError(cmp.Or(ctx.Err(), err))
+		} else if err != nil {
+			s.report(fmt.Errorf("reply to %v: %w", out.Addr, err))
+		}
+	}
+}
+
+// accepts does the kernel's sorting again, because an application's own queue pair has nobody to do it.
+func (s *Server) accepts(h *Header, wire []byte) bool {
+	return len(wire) >= Size && h.Class == s.agent.Class && !h.Method.IsResponse() &&
+		(!h.Class.HasOUI() || hasOUI(wire, s.agent.OUI))
+}
+
+// answer writes the reply to q over wire, and reports whether it is to be sent.
+func (s *Server) answer(ctx context.Context, q *Query, wire []byte, redirect func(*Query) (Addr, bool)) bool {
+	clear(wire)
+	h, answered := q.Header, q.Method != MethodSend
+	h.Method = q.Method.Response()
+	handler := s.cfg.Handlers[Route{q.Method, q.Attr}]
+	knownVersion := q.BaseVersion == baseVersion && q.ClassVersion == s.agent.ClassVersion
+
+	var to Addr
+	var redirected bool
+	if redirect != nil && knownVersion && answered && q.Method != MethodTrap {
+		to, redirected = redirect(q)
+	}
+	switch {
+	case !knownVersion:
+		h.Status = StatusBadVersion
+	case redirected:
+		to.PKey = cmp.Or(to.PKey, q.From.PKey)
+		if err := s.putRedirection(wire, to); err != nil {
+			s.report(fmt.Errorf("redirect %v: %w", q.From, err))
+			return false
+		}
+		s.count(&s.stats.Redirects)
+		h.Method, h.Status, h.Attr, h.AttrMod = MethodGetResp, StatusRedirect, AttrClassPortInfo, 0
+	case handler != nil:
+		h.Status = handler(ctx, q, wire[HeaderSize:])
+	case s.methods[q.Method]:
+		h.Status = StatusUnsupportedAttr
+	default:
+		h.Status = StatusUnsupportedMethod
+	}
+	if h.Class.HasOUI() {
+		putOUI(wire, s.agent.OUI)
+	}
+	_ = h.Encode(wire) // the buffer is long enough
+	return answered
+}
+
+func (s *Server) classPortInfo() ClassPortInfo {
+	return ClassPortInfo{BaseVersion: baseVersion, ClassVersion: s.agent.ClassVersion, RespTimeValue: respTimeValue}
+}
+
+func (s *Server) putRedirection(wire []byte, to Addr) error {
+	if err := checkTarget(to); err != nil {
+		return err
+	}
+	info := s.classPortInfo()
+	describeTarget(&info, to)
+	return info.Encode(wire[s.agent.Class.DataOffset():])
+}
+
+func (s *Server) getClassPortInfo(_ context.Context, _ *Query, reply []byte) Status {
+	info := s.classPortInfo()
+	_ = info.Encode(reply[s.agent.Class.DataOffset()-HeaderSize:]) // it fits, and its fields are in range
+	return 0
+}
+
+func (s *Server) count(counter *uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	*counter++
+}
+
+func (s *Server) report(err error) {
+	s.count(&s.stats.Errors)
+	if s.cfg.OnError != nil {
+		s.cfg.OnError(s.opError(err))
+	}
+}
+
+func (s *Server) opError(err error) error {
+	return opError(fmt.Sprintf("serve class %v", s.agent.Class), "", err)
+}
