@@ -1,0 +1,111 @@
+package mad
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+)
+
+// dataOffset is where the attribute starts, after the MAD header, both in a LID-routed SMP and in ClassPerf.
+const dataOffset = 64 - HeaderSize
+
+// An attribute is a record that Get can fetch.
+type attribute interface {
+	Attr() AttrID
+	Encode(b []byte) error
+	Decode(b []byte) error
+}
+
+// A getter fetches attributes from the agents that every port has.
+type getter struct {
+	client *Client
+	port   Port
+	key    uint64 // what follows the MAD header: the M_Key of an SMP
+}
+
+func dialGetter(p Port, class Class, key uint64, cfg ClientConfig) (getter, error) {
+	c, err := Dial(p, Agent{Class: class, ClassVersion: 1}, cfg)
+	return getter{client: c, port: p, key: key}, err
+}
+
+// get sends attr and replaces it with the answer. After an error attr is as it was.
+func (g *getter) get(ctx context.Context, to Addr, attr attribute, modifier uint32) error {
+	if !to.LID.IsUnicast() {
+		return errors.New("that is not a port's LID: those run from 1 to 0xbfff")
+	}
+	req := Request{To: to, Method: MethodGet, Attr: attr.Attr(), AttrMod: modifier, Data: make([]byte, Size-HeaderSize)}
+	binary.BigEndian.PutUint64(req.Data, g.key)
+	if err := attr.Encode(req.Data[dataOffset:]); err != nil {
+		return err
+	}
+	var rep Reply
+	if err := g.client.Do(ctx, &req, &rep); err != nil {
+		var op *OpError
+		if errors.As(err, &op) {
+			return op.Err
+		}
+		return err
+	}
+	return attr.Decode(rep.Data[min(dataOffset, len(rep.Data)):])
+}
+
+// SMPConfig holds an SMPClient's settings.
+type SMPConfig struct {
+	// MKey is the M_Key of the ports to be asked, where the SM has set one.
+	MKey uint64
+	// MAD sets the window, the retries and the time-outs.
+	MAD ClientConfig
+}
+
+// An SMPClient reads what nodes say of themselves, with LID-routed subnet management packets. It needs no SA, but it
+// needs QP0, which virtual functions lack. It is safe for concurrent use.
+type SMPClient struct{ getter getter }
+
+// DialSMP returns a client on p. Closing the client leaves p open.
+func DialSMP(p Port, cfg SMPConfig) (*SMPClient, error) {
+	g, err := dialGetter(p, ClassSMP, cfg.MKey, cfg.MAD)
+	if err != nil {
+		return nil, err
+	}
+	return &SMPClient{g}, nil
+}
+
+// NodeInfo identifies the node at lid.
+func (c *SMPClient) NodeInfo(ctx context.Context, lid LID) (info NodeInfo, err error) {
+	err = c.get(ctx, "NodeInfo", lid, &info, 0)
+	return info, err
+}
+
+// NodeDescription returns the name of the node at lid. Pass it through Printable before showing it.
+func (c *SMPClient) NodeDescription(ctx context.Context, lid LID) (string, error) {
+	var description NodeDescription
+	err := c.get(ctx, "NodeDescription", lid, &description, 0)
+	return description.Text, err
+}
+
+// PortInfo describes a port of the node at lid. Port 0 is the one that has that LID: on a switch, its management port.
+func (c *SMPClient) PortInfo(ctx context.Context, lid LID, port uint8) (info PortInfo, err error) {
+	err = c.get(ctx, fmt.Sprint("PortInfo of port ", port), lid, &info, uint32(port))
+	return info, err
+}
+
+// SwitchInfo describes the switch at lid.
+func (c *SMPClient) SwitchInfo(ctx context.Context, lid LID) (info SwitchInfo, err error) {
+	err = c.get(ctx, "SwitchInfo", lid, &info, 0)
+	return info, err
+}
+
+// Close ends the calls under way with ErrClosed.
+func (c *SMPClient) Close() error { return c.getter.client.Close() }
+
+func (c *SMPClient) get(ctx context.Context, what string, lid LID, attr attribute, modifier uint32) error {
+	err := c.getter.get(ctx, Addr{LID: lid}, attr, modifier)
+	if err == nil {
+		return nil
+	}
+	if errors.Is(err, ErrTimeout) {
+		err = fmt.Errorf("%w; check the LID, and the M_Key if the subnet uses one", err)
+	}
+	return &OpError{Op: fmt.Sprintf("get %s from LID %v", what, lid), Port: c.getter.port.Name(), Err: err}
+}
