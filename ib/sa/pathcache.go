@@ -1,0 +1,334 @@
+package sa
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/madrigal-ib/madrigal/ib/mad"
+)
+
+// PathCacheConfig holds a PathCache's settings. A value of zero or less stands for the default.
+type PathCacheConfig struct {
+	// MaxPaths bounds the entries, of which each takes under 256 bytes. The default is 131,072.
+	MaxPaths int
+	// TTL is the greatest age of a path while the SA answers. The default is 20 minutes. Between half and three
+	// quarters of that, at random, a path goes stale; if it is then not used within a quarter more, it is dropped.
+	TTL time.Duration
+	// NoPathTTL is how long the answer "no such path" is remembered. The default is 2 seconds.
+	NoPathTTL time.Duration
+	// RefreshInterval is the least time between two background queries. The default is 20 ms.
+	RefreshInterval time.Duration
+}
+
+func (cfg PathCacheConfig) withDefaults() PathCacheConfig {
+	const longest = 10 * 365 * 24 * time.Hour // as good as for ever, and sums of such times cannot overflow
+	return PathCacheConfig{
+		MaxPaths:        positiveOr(cfg.MaxPaths, 1<<17),
+		TTL:             min(positiveOr(cfg.TTL, 20*time.Minute), longest),
+		NoPathTTL:       min(positiveOr(cfg.NoPathTTL, 2*time.Second), longest),
+		RefreshInterval: min(positiveOr(cfg.RefreshInterval, 20*time.Millisecond), longest),
+	}
+}
+
+func positiveOr[T int | time.Duration](value, otherwise T) T {
+	if value > 0 {
+		return value
+	}
+	return otherwise
+}
+
+// PathCacheStats is a PathCache's counters. Hits are not counted, since a counter would make goroutines contend.
+type PathCacheStats struct {
+	// Entries is how many the cache holds now, memories of "no path" included.
+	Entries int
+	// Misses counts the lookups that started a query, and Joined those that waited for another's.
+	Misses, Joined uint64
+	// NoPathHits counts the lookups that failed from the memory of "no path".
+	NoPathHits uint64
+	// Refreshes counts the background queries, and Changed those that found the path different or gone.
+	Refreshes, Changed uint64
+	// Invalidated and Rechecked count the paths that Invalidate and Recheck matched.
+	Invalidated, Rechecked uint64
+	// Expired counts the paths that were dropped for their age, and Evicted the entries dropped to make room.
+	Expired, Evicted uint64
+	// SATimeouts counts the cache's queries that no SA answered, and the calls of SATimedOut.
+	SATimeouts uint64
+}
+
+// A PathCache remembers the paths from one port. It is safe for concurrent use. A hit takes no lock and allocates
+// nothing, except for the one that finds a path stale and queues its refresh.
+//
+// It subscribes to no traps. It learns of change from age, and from Invalidate, Recheck and MarkStale.
+type PathCache struct {
+	table pathTable // written under mu
+
+	client *Client
+	cfg    PathCacheConfig
+	born   time.Time
+	ctx    context.Context // ends at Close
+	cancel context.CancelFunc
+	busy   sync.WaitGroup // the queries under way
+
+	mu      sync.Mutex // guards the rest
+	flights map[pathKey]*flight
+	flying  int    // flights under way, those that Invalidate took out of the map included
+	epoch   uint64 // counts the calls of MarkStale
+	stats   PathCacheStats
+	upkeep
+}
+
+// A flight is one query, and the lookups that wait for it.
+type flight struct {
+	waiters int
+	cancel  context.CancelFunc
+	done    chan struct{} // closed when path and err are set
+	path    PathRecord
+	err     error
+}
+
+// maxAbandonedFlights bounds the queries that go on after their last caller gave up. They go on so that callers who
+// are less patient than the SA is slow still get their paths in the end.
+const maxAbandonedFlights = 256
+
+// NewPathCache returns an empty cache that asks through c. Closing the cache leaves c open.
+func NewPathCache(c *Client, cfg PathCacheConfig) *PathCache {
+	pc := &PathCache{client: c, cfg: cfg.withDefaults(), born: time.Now(), flights: map[pathKey]*flight{}}
+	pc.ctx, pc.cancel = context.WithCancel(context.Background())
+	pc.table.init()
+	return pc
+}
+
+// ByGID returns a reversible path to a port, or the path to a group, in the partition of pkey. A pkey of 0 stands for
+// mad.DefaultPKey, and its membership bit does not matter. If there is no path, the error matches StatusNoRecords.
+//
+// The context bounds the wait after a miss. A hit does not look at it.
+func (c *PathCache) ByGID(ctx context.Context, gid mad.GID, pkey mad.PKey) (PathRecord, error) {
+	pkey = fullPKey(pkey)
+	if e := c.table.findGID(&gid, pkey); e != nil && (e.state.Load() == entryUsed || c.touch(e)) {
+		return e.path, nil
+	}
+	return c.lookUp(ctx, pathKey{gid: gid, pkey: pkey})
+}
+
+// ByLID is ByGID for a destination that is known by its LID.
+func (c *PathCache) ByLID(ctx context.Context, lid mad.LID, pkey mad.PKey) (PathRecord, error) {
+	pkey = fullPKey(pkey)
+	if e := c.table.findLID(lid, pkey); e != nil && (e.state.Load() == entryUsed || c.touch(e)) {
+		return e.path, nil
+	}
+	return c.lookUp(ctx, pathKey{lid: lid, pkey: pkey})
+}
+
+func fullPKey(pkey mad.PKey) mad.PKey {
+	if pkey == 0 {
+		return mad.DefaultPKey
+	}
+	return pkey.Full()
+}
+
+// touch notes a use of e, and reports whether e holds a path. It writes to e only when there is news.
+func (c *PathCache) touch(e *pathEntry) bool {
+	state := e.state.Load()
+	if state&entryNoPath != 0 {
+		return false
+	}
+	if state&entryUsed == 0 {
+		e.state.Or(entryUsed)
+	}
+	if state&(entryStale|entryQueued) == entryStale {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.queueRefresh(e)
+	}
+	return true
+}
+
+// lookUp is the way of a lookup that found no path without the lock.
+func (c *PathCache) lookUp(ctx context.Context, key pathKey) (PathRecord, error) {
+	e, f, err := c.findOrFly(ctx, key)
+	switch {
+	case err != nil:
+		return PathRecord{}, c.lookupError(key, err)
+	case e != nil:
+		c.touch(e)
+		return e.path, nil
+	}
+	select {
+	case <-f.done:
+		return f.path, f.err
+	case <-ctx.Done():
+		c.abandon(key, f)
+		return PathRecord{}, c.lookupError(key, ctx.Err())
+	}
+}
+
+func (c *PathCache) lookupError(key pathKey, err error) error {
+	to := key.gid.String()
+	if key.gid.IsZero() {
+		to = "LID " + key.lid.String()
+	}
+	if err = causeOf(err); errors.Is(err, StatusNoRecords) {
+		err = fmt.Errorf("%w: the destination is unknown or down, or not in that partition", inWords(err))
+	}
+	return c.client.opError(fmt.Sprintf("find a path to %s with P_Key %v", to, key.pkey), err)
+}
+
+// findOrFly returns the entry that holds key's path, or else the flight that will bring it.
+func (c *PathCache) findOrFly(ctx context.Context, key pathKey) (*pathEntry, *flight, error) {
+	if key.gid.IsZero() && key.lid == 0 {
+		return nil, nil, errors.New("the destination is not set")
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed() {
+		return nil, nil, mad.ErrClosed
+	}
+	if e := c.table.find(key); e != nil && !e.is(entryNoPath) {
+		return e, nil, nil
+	} else if e != nil && c.now() < e.deadline {
+		c.stats.NoPathHits++
+		return nil, nil, StatusNoRecords
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, nil, err
+	}
+	f := c.flights[key]
+	if f == nil {
+		c.stats.Misses++
+		f = c.fly(key)
+	} else {
+		c.stats.Joined++
+	}
+	f.waiters++
+	return nil, f, nil
+}
+
+// fly starts a query. It has a goroutine of its own, so that no caller's context can fail the others.
+func (c *PathCache) fly(key pathKey) *flight {
+	ctx, cancel := context.WithCancel(c.ctx)
+	f := &flight{cancel: cancel, done: make(chan struct{})}
+	c.flights[key] = f
+	c.flying++
+	epoch := c.epoch
+	c.busy.Go(func() {
+		defer close(f.done)
+		defer cancel()
+		path, err := c.query(ctx, key)
+
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.flying--
+		if c.closed() {
+			f.err = c.lookupError(key, mad.ErrClosed)
+			return
+		}
+		if f.path = path; err != nil {
+			f.err = c.lookupError(key, err)
+		}
+		c.noteOutcome(err)
+		if c.flights[key] == f {
+			c.ground(key)
+			c.remember(key, &path, err, epoch)
+		}
+		c.schedule()
+	})
+	return f
+}
+
+// ground forgets key's flight, so that its answer goes to those who already wait and no further.
+func (c *PathCache) ground(key pathKey) {
+	delete(c.flights, key)
+	if len(c.flights) == 0 {
+		c.flights = map[pathKey]*flight{} // a map never gives back what a burst made it take
+	}
+}
+
+func (c *PathCache) abandon(key pathKey, f *flight) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if f.waiters--; f.waiters == 0 && c.flying > maxAbandonedFlights {
+		f.cancel()
+		if c.flights[key] == f {
+			c.ground(key)
+		}
+	}
+}
+
+// query asks the SA. The source is named by its GID, since a LID that has just changed could be another port's.
+func (c *PathCache) query(ctx context.Context, key pathKey) (PathRecord, error) {
+	route, err := c.client.currentRoute()
+	if err != nil {
+		return PathRecord{}, err
+	}
+	path := PathRecord{SGID: route.local, DGID: key.gid, DLID: key.lid, PKey: key.pkey, Reversible: true, NumbPath: 1}
+	if err := c.client.Get(ctx, &path); err != nil {
+		return PathRecord{}, err
+	}
+	key.setDestination(&path)
+	return path, nil
+}
+
+// setDestination keeps a path under the name that was asked for, should the SA answer with another for the same port.
+func (k pathKey) setDestination(path *PathRecord) {
+	if k.index() == byLID {
+		path.DLID = k.lid
+	} else {
+		path.DGID = k.gid
+	}
+}
+
+// remember stores the outcome of a query that began in epoch, in place of what was known.
+func (c *PathCache) remember(key pathKey, path *PathRecord, err error, epoch uint64) {
+	if old := c.table.find(key); old != nil {
+		c.table.remove(old)
+	}
+	e := &pathEntry{path: *path, pkey: key.pkey, askedBy: key.index()}
+	switch outdated := epoch != c.epoch; {
+	case err == nil:
+		e.deadline = c.now() + between(c.cfg.TTL/2, c.cfg.TTL/4*3)
+		if outdated {
+			e.state.Store(entryStale)
+		}
+	case errors.Is(err, StatusNoRecords) && !outdated:
+		key.setDestination(&e.path)
+		e.deadline = c.now() + c.cfg.NoPathTTL
+		e.state.Store(entryNoPath)
+	default:
+		return
+	}
+	if len(c.table.entries) >= c.cfg.MaxPaths {
+		c.table.remove(c.table.victim())
+		c.stats.Evicted++
+	}
+	c.table.insert(e)
+}
+
+// LocalPort returns the name of the port where the paths start, such as "mlx5_0:1".
+func (c *PathCache) LocalPort() string { return c.client.port.Name() }
+
+// Stats returns the cache's counters.
+func (c *PathCache) Stats() PathCacheStats {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	stats := c.stats
+	stats.Entries = len(c.table.entries)
+	return stats
+}
+
+// Close empties the cache and ends its queries. Lookups then fail with mad.ErrClosed.
+func (c *PathCache) Close() error {
+	c.mu.Lock()
+	c.cancel()
+	c.table.clear()
+	c.stopUpkeep()
+	c.mu.Unlock()
+	c.busy.Wait()
+	return nil
+}
+
+func (c *PathCache) closed() bool { return c.ctx.Err() != nil }
+
+func (c *PathCache) now() time.Duration { return time.Since(c.born) }

@@ -1,0 +1,96 @@
+package sa
+
+import (
+	"slices"
+
+	"github.com/madrigal-ib/madrigal/ib/mad"
+)
+
+// A PathMatch selects the cached paths that have its pair of LIDs, and those that have its pair of GIDs.
+// A pair whose destination is zero selects nothing, and a source of zero stands for any.
+type PathMatch struct {
+	SLID, DLID mad.LID
+	SGID, DGID mad.GID
+	// PKey, unless zero, keeps the match to one partition.
+	PKey mad.PKey
+}
+
+func (m *PathMatch) byLIDs(p *PathRecord) bool {
+	return m.DLID != 0 && m.DLID == p.DLID && (m.SLID == 0 || m.SLID == p.SLID)
+}
+
+func (m *PathMatch) byGIDs(p *PathRecord) bool {
+	return !m.DGID.IsZero() && m.DGID == p.DGID && (m.SGID.IsZero() || m.SGID == p.SGID)
+}
+
+func (m *PathMatch) inPartition(pkey mad.PKey) bool { return m.PKey == 0 || m.PKey.SamePartition(pkey) }
+
+// Invalidate drops the paths that m matches, so that their next lookups ask the SA, and returns how many there were.
+// A match without a source also drops the memory of "no path" to its destination.
+func (c *PathCache) Invalidate(m PathMatch) int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	n := 0
+	for _, e := range c.table.matching(&m) {
+		c.table.remove(e)
+		if !e.is(entryNoPath) {
+			n++
+		}
+	}
+	// An answer that is on its way may be from before the change.
+	for key := range c.flights {
+		if m.inPartition(key.pkey) && (key.lid != 0 && key.lid == m.DLID || key.lid == 0 && key.gid == m.DGID) {
+			c.ground(key)
+		}
+	}
+	c.stats.Invalidated += uint64(n)
+	return n
+}
+
+// Recheck asks the SA again about the paths that m matches, in the background and ahead of other refreshes, and
+// returns how many there are. They are served meanwhile.
+func (c *PathCache) Recheck(m PathMatch) int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	n := 0
+	for _, e := range c.table.matching(&m) {
+		if e.is(entryNoPath) {
+			continue
+		}
+		n++
+		if e.state.Or(entryStale|entryQueued|entryUrgent)&entryUrgent == 0 {
+			c.rechecks.push(e, c.cfg.MaxPaths)
+		}
+	}
+	c.stats.Rechecked += uint64(n)
+	c.schedule()
+	return n
+}
+
+// MarkStale says that any path may have changed, as after a port event. The paths are still served, and each is
+// refreshed in the background once it is used. Memories of "no path" are dropped.
+func (c *PathCache) MarkStale() {
+	c.client.forgetRoute()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.epoch++
+	for _, e := range slices.Clone(c.table.entries) {
+		if e.is(entryNoPath) {
+			c.table.remove(e)
+		} else {
+			e.state.Or(entryStale)
+		}
+	}
+	c.holdRefreshes()
+	c.schedule()
+}
+
+// SATimedOut says that someone's request to the SA went unanswered. The cache holds back its background queries for
+// a while, and keeps the paths that it would have dropped for their age.
+func (c *PathCache) SATimedOut() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.stats.SATimeouts++
+	c.backOff()
+	c.schedule()
+}

@@ -1,0 +1,241 @@
+package sa
+
+import (
+	"container/heap"
+	"encoding/binary"
+	"iter"
+	"math/bits"
+	"math/rand/v2"
+	"sync/atomic"
+	"time"
+
+	"github.com/madrigal-ib/madrigal/ib/mad"
+)
+
+// A pathKey is what a lookup asks for: either a GID or a LID, and a full-member P_Key.
+type pathKey struct {
+	gid  mad.GID
+	lid  mad.LID
+	pkey mad.PKey
+}
+
+func (k pathKey) index() pathIndex {
+	if k.lid != 0 {
+		return byLID
+	}
+	return byGID
+}
+
+type pathIndex uint8
+
+const (
+	byGID pathIndex = iota
+	byLID
+)
+
+// The bits of an entry's state.
+const (
+	entryUsed   uint32 = 1 << iota // looked up since eviction last passed it
+	entryStale                     // to be refreshed when next used
+	entryQueued                    // waiting for its refresh
+	entryUrgent                    // waiting among the rechecks
+	entryNoPath                    // the SA has no such path, and path holds only the destination
+)
+
+// A pathEntry is the SA's answer to one key.
+type pathEntry struct {
+	// These never change once the entry is in the table.
+	path    PathRecord
+	pkey    mad.PKey
+	askedBy pathIndex
+
+	state atomic.Uint32
+	next  [2]atomic.Pointer[pathEntry] // by pathIndex
+
+	// The writer's.
+	deadline time.Duration // since the cache was made
+	position int           // in the heap; -1 once removed
+}
+
+func (e *pathEntry) is(state uint32) bool { return e.state.Load()&state != 0 }
+
+func (e *pathEntry) key() pathKey {
+	if e.askedBy == byLID {
+		return pathKey{lid: e.path.DLID, pkey: e.pkey}
+	}
+	return pathKey{gid: e.path.DGID, pkey: e.pkey}
+}
+
+// A pathTable holds entries, chained both by destination GID and by destination LID however they were asked for. So
+// the two hash tables serve lookups and invalidation alike.
+//
+// It has one writer at a time, and any number of readers, who call only findGID and findLID. A reader that races with the writer may
+// miss an entry, and must then look again as the writer. It never finds a wrong one.
+type pathTable struct {
+	seed    [2]uint64
+	buckets atomic.Pointer[[]pathBucket] // a power of two of them
+
+	entries deadlineHeap
+	hand    int // where the search for a victim goes on
+}
+
+// A pathBucket is the head of one chain of each index.
+type pathBucket [2]atomic.Pointer[pathEntry]
+
+const minBuckets = 16
+
+func (t *pathTable) init() {
+	t.seed = [2]uint64{rand.Uint64(), rand.Uint64()} //nolint:gosec // it only spreads keys over buckets
+	t.clear()
+}
+
+func (t *pathTable) clear() {
+	t.entries = nil
+	t.rehash(minBuckets)
+}
+
+func (t *pathTable) bucket(a, b uint64) *pathBucket {
+	hi, lo := bits.Mul64(a^t.seed[0], b^t.seed[1])
+	hi, lo = bits.Mul64(hi^lo, 0x9e3779b97f4a7c15)
+	buckets := *t.buckets.Load()
+	return &buckets[(hi^lo)&uint64(len(buckets)-1)]
+}
+
+func (t *pathTable) gidChain(gid *mad.GID) *atomic.Pointer[pathEntry] {
+	return &t.bucket(binary.LittleEndian.Uint64(gid[:8]), binary.LittleEndian.Uint64(gid[8:]))[byGID]
+}
+
+func (t *pathTable) lidChain(lid mad.LID) *atomic.Pointer[pathEntry] {
+	return &t.bucket(uint64(lid), 0)[byLID]
+}
+
+// chains yields the heads of the chains that e belongs in. A destination that is not known has none.
+func (t *pathTable) chains(e *pathEntry) iter.Seq2[pathIndex, *atomic.Pointer[pathEntry]] {
+	return func(yield func(pathIndex, *atomic.Pointer[pathEntry]) bool) {
+		if !e.path.DGID.IsZero() && !yield(byGID, t.gidChain(&e.path.DGID)) {
+			return
+		}
+		if e.path.DLID != 0 {
+			yield(byLID, t.lidChain(e.path.DLID))
+		}
+	}
+}
+
+func (t *pathTable) findGID(gid *mad.GID, pkey mad.PKey) *pathEntry {
+	e := t.gidChain(gid).Load()
+	for e != nil && (e.path.DGID != *gid || e.pkey != pkey || e.askedBy != byGID) {
+		e = e.next[byGID].Load()
+	}
+	return e
+}
+
+func (t *pathTable) findLID(lid mad.LID, pkey mad.PKey) *pathEntry {
+	e := t.lidChain(lid).Load()
+	for e != nil && (e.path.DLID != lid || e.pkey != pkey || e.askedBy != byLID) {
+		e = e.next[byLID].Load()
+	}
+	return e
+}
+
+func (t *pathTable) find(k pathKey) *pathEntry {
+	if k.index() == byLID {
+		return t.findLID(k.lid, k.pkey)
+	}
+	return t.findGID(&k.gid, k.pkey)
+}
+
+// matching returns each entry that m matches, once.
+func (t *pathTable) matching(m *PathMatch) (found []*pathEntry) {
+	for e := t.gidChain(&m.DGID).Load(); e != nil; e = e.next[byGID].Load() {
+		if m.inPartition(e.pkey) && m.byGIDs(&e.path) {
+			found = append(found, e)
+		}
+	}
+	for e := t.lidChain(m.DLID).Load(); e != nil; e = e.next[byLID].Load() {
+		if m.inPartition(e.pkey) && m.byLIDs(&e.path) && !m.byGIDs(&e.path) {
+			found = append(found, e)
+		}
+	}
+	return found
+}
+
+func (t *pathTable) insert(e *pathEntry) {
+	if n := len(*t.buckets.Load()); len(t.entries) >= n {
+		t.rehash(2 * n)
+	}
+	heap.Push(&t.entries, e)
+	t.link(e)
+}
+
+func (t *pathTable) link(e *pathEntry) {
+	for index, head := range t.chains(e) {
+		e.next[index].Store(head.Load())
+		head.Store(e)
+	}
+}
+
+// rehash links the entries into n new buckets. A reader in an old chain is led into a new one, which ends too.
+func (t *pathTable) rehash(n int) {
+	buckets := make([]pathBucket, n)
+	t.buckets.Store(&buckets)
+	for _, e := range t.entries {
+		t.link(e)
+	}
+}
+
+// remove leaves e's own links alone, for any reader that stands on it.
+func (t *pathTable) remove(e *pathEntry) {
+	heap.Remove(&t.entries, e.position)
+	for index, link := range t.chains(e) {
+		for link.Load() != e {
+			link = &link.Load().next[index]
+		}
+		link.Store(e.next[index].Load())
+	}
+}
+
+func (t *pathTable) setDeadline(e *pathEntry, deadline time.Duration) {
+	e.deadline = deadline
+	heap.Fix(&t.entries, e.position)
+}
+
+// victim picks an entry to make room: a memory of "no path", or else one that was not used since the hand last passed.
+func (t *pathTable) victim() *pathEntry {
+	e := t.entries[0]
+	if e.is(entryNoPath) {
+		return e
+	}
+	for range len(t.entries) + 1 {
+		t.hand = (t.hand + 1) % len(t.entries)
+		if e = t.entries[t.hand]; e.state.And(^entryUsed)&entryUsed == 0 {
+			break
+		}
+	}
+	return e
+}
+
+// A deadlineHeap has the entry with the earliest deadline first.
+type deadlineHeap []*pathEntry
+
+func (h *deadlineHeap) Len() int           { return len(*h) }
+func (h *deadlineHeap) Less(i, j int) bool { return (*h)[i].deadline < (*h)[j].deadline }
+
+func (h *deadlineHeap) Swap(i, j int) {
+	s := *h
+	s[i], s[j] = s[j], s[i]
+	s[i].position, s[j].position = i, j
+}
+
+func (h *deadlineHeap) Push(x any) {
+	e := x.(*pathEntry)
+	e.position = len(*h)
+	*h = append(*h, e)
+}
+
+func (h *deadlineHeap) Pop() any {
+	s := *h
+	e := s[len(s)-1]
+	s[len(s)-1], e.position = nil, -1
+	*h = s[:len(s)-1]
+	return e
+}

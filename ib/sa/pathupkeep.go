@@ -1,0 +1,230 @@
+package sa
+
+import (
+	"errors"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/madrigal-ib/madrigal/ib/mad"
+)
+
+const (
+	// sweepInterval is the least time between two wake-ups for expiry.
+	sweepInterval = time.Second
+	// staleSpread is the time over which the nodes that saw the same event start their refreshes.
+	staleSpread = 2 * time.Second
+	// The pause in background queries doubles between these bounds while the SA is silent.
+	minBackOff = 2 * time.Second
+	maxBackOff = time.Minute
+
+	never = time.Duration(math.MaxInt64)
+)
+
+// upkeep is the state of a PathCache's background work: ageing, and one refresh at a time. All of it runs from one
+// timer, so that an idle cache has no goroutine. Times are since the cache was made.
+type upkeep struct {
+	timer *time.Timer
+
+	rechecks, stale refreshQueue
+	refreshing      bool
+
+	nextSweep   time.Duration
+	nextRefresh time.Duration // keeps to RefreshInterval
+	holdUntil   time.Duration // after MarkStale; rechecks do not wait for it
+
+	pause      time.Duration // the present back-off; 0 while the SA answers
+	pauseUntil time.Duration
+	keepUntil  time.Duration // until then no path is dropped for its age
+}
+
+// A refreshQueue is first in, first out. It may hold entries that have since left the table.
+type refreshQueue []*pathEntry
+
+// push adds e. The entries that have left are cleared out before they outnumber the most that can be in the table.
+func (q *refreshQueue) push(e *pathEntry, maxPaths int) {
+	if len(*q)/2 >= maxPaths {
+		*q = slices.DeleteFunc(*q, func(e *pathEntry) bool { return e.position < 0 })
+	}
+	*q = append(*q, e)
+}
+
+// pop returns the first entry that is still in the table and has the given state, or nil.
+func (q *refreshQueue) pop(state uint32) *pathEntry {
+	for len(*q) > 0 {
+		e := (*q)[0]
+		(*q)[0], *q = nil, (*q)[1:]
+		if e.position >= 0 && e.is(state) {
+			return e
+		}
+	}
+	*q = nil
+	return nil
+}
+
+// between returns a random time from low to high.
+func between(low, high time.Duration) time.Duration {
+	return low + rand.N(max(high-low, 1)) //nolint:gosec // jitter needs no secrecy
+}
+
+// The methods below are called with c.mu held, apart from wake.
+
+func (c *PathCache) queueRefresh(e *pathEntry) {
+	if !c.closed() && e.position >= 0 && e.state.Or(entryQueued)&entryQueued == 0 {
+		c.stale.push(e, c.cfg.MaxPaths)
+		c.schedule()
+	}
+}
+
+// holdRefreshes delays the refresh of stale paths at random. A run of events does not prolong the delay.
+func (c *PathCache) holdRefreshes() {
+	if now := c.now(); now >= c.holdUntil {
+		c.holdUntil = now + between(0, staleSpread)
+	}
+}
+
+// backOff starts the next, longer pause. The time-outs that come during a pause count as one.
+func (c *PathCache) backOff() {
+	now := c.now()
+	if now < c.pauseUntil {
+		return
+	}
+	if now >= c.keepUntil {
+		c.pause = 0
+	}
+	c.pause = min(max(2*c.pause, minBackOff), maxBackOff)
+	c.pauseUntil = now + between(c.pause/2, c.pause)
+	c.keepUntil = c.pauseUntil + max(c.cfg.TTL, maxBackOff)
+}
+
+// noteOutcome learns from a query how the SA is doing.
+func (c *PathCache) noteOutcome(err error) {
+	switch {
+	case isVerdict(err):
+		c.pause, c.pauseUntil, c.keepUntil = 0, 0, 0
+	case saIsAbsent(err):
+		c.stats.SATimeouts++
+		c.backOff()
+	}
+}
+
+// isVerdict reports whether a query ended with the SA's word on the path, rather than in trouble that may pass.
+func isVerdict(err error) bool {
+	if err == nil {
+		return true
+	}
+	var status mad.Status
+	return errors.As(err, &status) && status > StatusNoResources && status&0xff == 0
+}
+
+// refreshTime returns when the next background query may start.
+func (c *PathCache) refreshTime() time.Duration {
+	switch {
+	case c.refreshing:
+		return never
+	case len(c.rechecks) > 0:
+		return max(c.nextRefresh, c.pauseUntil)
+	case len(c.stale) > 0:
+		return max(c.nextRefresh, c.pauseUntil, c.holdUntil)
+	default:
+		return never
+	}
+}
+
+// schedule sets the timer for the next thing to do.
+func (c *PathCache) schedule() {
+	next := c.refreshTime()
+	if len(c.table.entries) > 0 {
+		next = min(next, max(c.table.entries[0].deadline, c.nextSweep))
+	}
+	switch {
+	case next == never:
+	case c.timer == nil:
+		c.timer = time.AfterFunc(next-c.now(), c.wake)
+	default:
+		c.timer.Reset(next - c.now())
+	}
+}
+
+func (c *PathCache) stopUpkeep() {
+	if c.timer != nil {
+		c.timer.Stop()
+	}
+	c.upkeep = upkeep{}
+}
+
+func (c *PathCache) wake() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed() {
+		return
+	}
+	now := c.now()
+	if now >= c.nextSweep {
+		c.sweep(now)
+	}
+	if now >= c.refreshTime() {
+		c.startRefresh(now)
+	}
+	c.schedule()
+}
+
+// sweep moves each entry whose time has come one step on: from fresh to stale, and from stale to gone.
+func (c *PathCache) sweep(now time.Duration) {
+	c.nextSweep = now + sweepInterval
+	grace := max(c.cfg.TTL/4, 1)
+	for len(c.table.entries) > 0 && c.table.entries[0].deadline <= now {
+		switch e := c.table.entries[0]; {
+		case e.is(entryNoPath):
+			c.table.remove(e)
+		case e.is(entryQueued) || now < c.keepUntil:
+			e.state.Or(entryStale)
+			c.table.setDeadline(e, now+grace)
+		case e.is(entryStale):
+			c.table.remove(e)
+			c.stats.Expired++
+		default:
+			// The grace counts from the deadline, so that a process that was suspended serves nothing too old.
+			e.state.Or(entryStale)
+			c.table.setDeadline(e, e.deadline+grace)
+		}
+	}
+}
+
+func (c *PathCache) startRefresh(now time.Duration) {
+	e := c.rechecks.pop(entryUrgent)
+	if e == nil && now >= c.holdUntil {
+		e = c.stale.pop(entryQueued)
+	}
+	if e == nil {
+		return
+	}
+	c.refreshing, c.nextRefresh = true, now+c.cfg.RefreshInterval
+	c.stats.Refreshes++
+	epoch := c.epoch
+	c.busy.Go(func() {
+		path, err := c.query(c.ctx, e.key())
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if !c.closed() {
+			c.finishRefresh(e, &path, err, epoch)
+			c.schedule()
+		}
+	})
+}
+
+func (c *PathCache) finishRefresh(e *pathEntry, path *PathRecord, err error, epoch uint64) {
+	c.refreshing = false
+	c.noteOutcome(err)
+	switch {
+	case !isVerdict(err):
+		c.backOff()
+		e.state.And(^(entryQueued | entryUrgent)) // still stale, so its next use queues it again
+	case e.position >= 0: // or else it was invalidated meanwhile, and this answer may be from before that
+		if *path != e.path {
+			c.stats.Changed++
+		}
+		c.remember(e.key(), path, err, epoch)
+	}
+}

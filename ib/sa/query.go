@@ -1,0 +1,104 @@
+package sa
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"slices"
+
+	"github.com/madrigal-ib/madrigal/ib/mad"
+)
+
+// Get finds the one record that matches rec, and replaces *rec with it. The fields that count are those that are not
+// zero, and those that zeroes point at. After an error *rec is as it was.
+func (c *Client) Get(ctx context.Context, rec Record, zeroes ...any) error {
+	return c.one(ctx, mad.MethodGet, rec, zeroes)
+}
+
+// Set creates or changes a record, and replaces *rec with the SA's version. Fields count as for Get. A Set that timed
+// out or was cancelled may have been carried out.
+func (c *Client) Set(ctx context.Context, rec Record, zeroes ...any) error {
+	return c.one(ctx, mad.MethodSet, rec, zeroes)
+}
+
+// Delete removes a record, and replaces *rec with the SA's answer. Fields count as for Get. It removes the record for
+// every program on the port, whoever made it.
+func (c *Client) Delete(ctx context.Context, rec Record, zeroes ...any) error {
+	return c.one(ctx, mad.MethodDelete, rec, zeroes)
+}
+
+func (c *Client) one(ctx context.Context, method mad.Method, rec Record, zeroes []any) error {
+	rep, err := c.ask(ctx, method, rec, zeroes)
+	if err != nil {
+		return err
+	}
+	if err := rec.Decode(rep.Data); err != nil {
+		return c.opError(opName(method, rec.Attr()), err)
+	}
+	return nil
+}
+
+// GetTable yields the records that match filter, whose fields count as for Client.Get. A nil filter matches all, and
+// no match is an empty sequence.
+//
+// Each loop over the sequence makes one request, and the whole table arrives before its first record is yielded. So a
+// loop sees either all the records, or one error and none of them.
+func GetTable[R any, P interface {
+	*R
+	Record
+}](ctx context.Context, c *Client, filter P, zeroes ...any) iter.Seq2[R, error] {
+	if filter == nil {
+		filter = new(R)
+	}
+	return func(yield func(R, error) bool) {
+		var rec R
+		rep, err := c.ask(ctx, mad.MethodGetTable, filter, zeroes)
+		if errors.Is(err, StatusNoRecords) || err == nil && len(rep.Data) == 0 {
+			return
+		}
+		if err != nil {
+			yield(rec, err)
+			return
+		}
+		for b := range slices.Chunk(rep.Data, rep.RecordSize) {
+			// Only the length can be wrong, so it is the first record that fails or none.
+			if err := P(&rec).Decode(b); err != nil {
+				yield(rec, c.opError(opName(mad.MethodGetTable, filter.Attr()), err))
+				return
+			}
+			if !yield(rec, nil) {
+				return
+			}
+		}
+	}
+}
+
+// ask sends rec. A query that finds the SM gone is put once more, if the port knows of another.
+func (c *Client) ask(ctx context.Context, method mad.Method, rec Record, zeroes []any) (rep Reply, err error) {
+	if isNil(rec) {
+		return rep, c.opError("SA "+method.String(), errNilRecord)
+	}
+	req, err := NewRequest(method, rec, zeroes...)
+	if err != nil {
+		return rep, c.opError(opName(method, rec.Attr()), err)
+	}
+	before, err := c.currentRoute()
+	if err != nil {
+		return rep, c.opError(opName(method, req.Attr), err)
+	}
+	err = c.Do(ctx, &req, &rep)
+	if isQuery := method == mad.MethodGet || method == mad.MethodGetTable; isQuery && saIsAbsent(err) && c.movedFrom(before) {
+		err = c.Do(ctx, &req, &rep)
+	}
+	return rep, err
+}
+
+// saIsAbsent reports whether err is silence, or the answer of a host whose SM has stopped.
+func saIsAbsent(err error) bool {
+	return errors.Is(err, mad.ErrTimeout) || errors.Is(err, mad.StatusUnsupportedAttr)
+}
+
+func (c *Client) movedFrom(before *route) bool {
+	now, err := c.currentRoute()
+	return err == nil && now.sa != before.sa
+}

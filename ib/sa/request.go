@@ -1,0 +1,94 @@
+package sa
+
+import (
+	"errors"
+	"reflect"
+
+	"github.com/madrigal-ib/madrigal/ib/mad"
+)
+
+// maxRecordSize is what a request has room for, since it is always a single MAD.
+const maxRecordSize = mad.Size - DataOffset
+
+// A Request is a raw request to the SA.
+type Request struct {
+	Method mad.Method
+	Attr   mad.AttrID
+	// Mask is the component mask.
+	Mask uint64
+	// Data is the record, of at most 200 bytes.
+	Data []byte
+	// Attempts is the most copies to send. 0 stands for the client's setting.
+	Attempts int
+	// BeforeSend, if set, is called just before each copy is sent. An error from it ends the call.
+	BeforeSend func() error
+}
+
+// A Reply is the SA's answer to a Request.
+type Reply struct {
+	// Data is the records, a whole number of them. Its capacity is reused. With a refusal it is whatever the SA sent
+	// after its header, and with other errors it is empty.
+	Data []byte
+	// RecordSize is the distance from one record to the next. It is 0 for an empty table. Unless the reply is a table
+	// it is the length of Data, which holds one record and its padding.
+	RecordSize int
+	// Sent counts the copies of the request that were sent, even if the call failed. Unanswered counts those that had
+	// no reply by the end of the call, and that the SA may yet carry out.
+	Sent, Unanswered int
+}
+
+var errNilRecord = errors.New("the record is nil")
+
+// NewRequest encodes rec and its component mask: the fields that are not zero, and those that zeroes point at.
+// See Selector for how an MTU, Rate or PacketLifeTime is asked for. It does not change rec.
+func NewRequest(method mad.Method, rec Record, zeroes ...any) (Request, error) {
+	if isNil(rec) {
+		return Request{}, errNilRecord
+	}
+	mask, err := rec.Mask(zeroes...)
+	if err != nil {
+		return Request{}, err
+	}
+	switch r := rec.(type) {
+	case *PathRecord:
+		c := *r
+		rec, mask = &c, completeSelectors(mask, pathSelectorBits, &c.MTUSelector, &c.RateSelector, &c.PacketLifeTimeSelector)
+	case *MCMemberRecord:
+		c := *r
+		rec, mask = &c, completeSelectors(mask, groupSelectorBits, &c.MTUSelector, &c.RateSelector, &c.PacketLifeTimeSelector)
+	}
+	req := Request{Method: method, Attr: rec.Attr(), Mask: mask, Data: make([]byte, rec.Size())}
+	if err := rec.Encode(req.Data); err != nil {
+		return Request{}, err
+	}
+	return req, nil
+}
+
+func isNil(rec Record) bool {
+	v := reflect.ValueOf(rec)
+	return !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil()
+}
+
+// The mask bits of a record's three selectors. The bit of each one's value is the next higher.
+var (
+	pathSelectorBits, _  = (&PathRecord{MTUSelector: Best, RateSelector: Best, PacketLifeTimeSelector: Best}).Mask()
+	groupSelectorBits, _ = (&MCMemberRecord{MTUSelector: Best, RateSelector: Best, PacketLifeTimeSelector: Best}).Mask()
+)
+
+// completeSelectors masks the missing half of a selector and its value, since OpenSM ignores either half alone.
+// The selectors come in wire order.
+func completeSelectors(mask, selectorBits uint64, selectors ...*Selector) uint64 {
+	for _, selector := range selectors {
+		selectorBit := selectorBits & -selectorBits
+		selectorBits &^= selectorBit
+		valueBit := selectorBit << 1
+		switch {
+		case mask&(selectorBit|valueBit) == valueBit:
+			*selector = Exactly
+			mask |= selectorBit
+		case *selector == Best:
+			mask |= valueBit
+		}
+	}
+	return mask
+}
