@@ -59,7 +59,7 @@ func (f *Fabric) answerAsAdapter(fl *flight) bool {
 func (f *Fabric) subnetAttr(n *node, id mad.AttrID, mod uint32) (encoder, mad.Status) {
 	switch {
 	case id == mad.AttrNodeDescription:
-		return &mad.NodeDescription{Text: n.device.Description}, 0
+		return &mad.NodeDescription{Text: n.device.wireName()}, 0
 	case id == mad.AttrNodeInfo:
 		return n.nodeInfo(), 0
 	case id == mad.AttrPortInfo:

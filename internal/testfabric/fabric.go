@@ -141,6 +141,9 @@ func (f *Fabric) Attr(node int) mad.PortAttr {
 	return f.attr(n)
 }
 
+// Description returns the name of a node's device.
+func (f *Fabric) Description(node int) string { return f.node(node).device.Description }
+
 // GID returns a node's GID.
 func (f *Fabric) GID(node int) mad.GID { return f.Attr(node).GID() }
 

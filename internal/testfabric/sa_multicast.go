@@ -83,6 +83,7 @@ func (sm *subnetManager) leave(r *request, rec *sa.MCMemberRecord) mad.Status {
 	if g == nil || rec.JoinState == 0 || rec.JoinState&^g.members[n].state != 0 || !g.mayChange(r.from, n) {
 		return sa.StatusInvalid
 	}
+	rec.MTUSelector, rec.RateSelector, rec.PacketLifeTimeSelector = sa.Exactly, sa.Exactly, sa.Exactly
 	rec.Scope, rec.JoinState = g.record.Scope, sm.dismiss(g, n, rec.JoinState)
 	return 0
 }

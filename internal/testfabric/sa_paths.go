@@ -38,6 +38,8 @@ func (sm *subnetManager) queryPaths(r *request) {
 	switch {
 	case r.mask.has(pathServiceIDHigh) != r.mask.has(pathServiceIDLow):
 		sm.answer(r, sa.StatusInsufficientComponents, nil)
+	case r.mask.has(pathMTU) && q.asked.MTU.Bytes() == 0, r.mask.has(pathRate) && mbps(q.asked.Rate) == 0:
+		sm.answer(r, sa.StatusInvalid, nil) // even beside the selector Best
 	case r.mask.has(pathDGID) && q.asked.DGID.IsMulticast():
 		sm.answerQuery(r, q.toGroup)
 	default:

@@ -75,7 +75,7 @@ func (sm *subnetManager) mayUsePKey(r *request, rec *sa.ServiceRecord) bool {
 		return true
 	}
 	n := sm.fabric.byGUID[rec.GID.GUID()]
-	return r.from.inPartition(rec.PKey) && (!r.mask.has(svcGID) || n != nil && n.known && n.inPartition(rec.PKey))
+	return r.from.inPartition(rec.PKey) && (rec.GID.IsMulticast() || n != nil && n.known && n.inPartition(rec.PKey))
 }
 
 func (sm *subnetManager) setService(r *request, rec *sa.ServiceRecord) mad.Status {

@@ -65,7 +65,7 @@ func (sm *subnetManager) nodesFor(r *request) []*node {
 }
 
 func (sm *subnetManager) nodeRecords(_ *request, n *node) []sa.Record {
-	return []sa.Record{&sa.NodeRecord{LID: n.lid, NodeInfo: *n.nodeInfo(), NodeDescription: n.device.Description}}
+	return []sa.Record{&sa.NodeRecord{LID: n.lid, NodeInfo: *n.nodeInfo(), NodeDescription: n.device.wireName()}}
 }
 
 func (sm *subnetManager) portRecords(_ *request, n *node) (recs []sa.Record) {

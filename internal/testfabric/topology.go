@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
 )
@@ -71,6 +72,9 @@ func (t *Topology) Count(typ mad.NodeType) (n int) {
 	return n
 }
 
+// wireName is as much of the description as a node can hold. A node name map can make it longer.
+func (d *Device) wireName() string { return d.Description[:min(len(d.Description), 64)] }
+
 func (d *Device) link(port uint8) *Link {
 	if i := slices.IndexFunc(d.Links, func(l Link) bool { return l.Port == port }); i >= 0 {
 		return &d.Links[i]
@@ -81,7 +85,7 @@ func (d *Device) link(port uint8) *Link {
 // A topologyError lets the parser find the line at fault.
 type topologyError struct {
 	device int
-	port   uint8 // 0 for the device as a whole
+	link   int // -1 for the device as a whole
 	text   string
 }
 
@@ -124,12 +128,15 @@ func (t *Topology) validate() error {
 	adapters := 0
 	for i := range t.Devices {
 		d := &t.Devices[i]
-		fail := func(port uint8, err error) error {
-			return &topologyError{i, port, fmt.Sprintf("port %d of node %#016x %v", port, uint64(d.GUID), err)}
+		fail := func(link int, port uint8, err error) error {
+			return &topologyError{i, link, fmt.Sprintf("port %d of node %#016x %v", port, uint64(d.GUID), err)}
+		}
+		if d.Type < mad.NodeCA || d.Type > mad.NodeRouter || d.VendorID >= 1<<24 || strings.Contains(d.Description, "\x00") {
+			return &topologyError{i, -1, fmt.Sprintf("node %#016x has an invalid type or vendor, or a NUL in its name", uint64(d.GUID))}
 		}
 		if d.Type == mad.NodeSwitch {
 			if err := book.claim(d.Port0); err != nil {
-				return fail(0, err)
+				return fail(-1, 0, err)
 			}
 		}
 		for j := range d.Links {
@@ -140,7 +147,7 @@ func (t *Topology) validate() error {
 				err = book.claim(l.Endpoint)
 			}
 			if err != nil {
-				return fail(l.Port, err)
+				return fail(j, l.Port, err)
 			}
 		}
 	}
