@@ -224,10 +224,11 @@ func TestDoAllocatesNothing(t *testing.T) {
 func TestDoCountsCopiesAndStopsWhenBeforeSendSaysSo(t *testing.T) {
 	onDefaultFabric(t, func(t *testing.T, f *testfabric.Fabric, c *sa.Client) {
 		f.PauseSM()
-		req := sa.Request{Method: mad.MethodGet, Attr: mad.AttrClassPortInfo, Attempts: 3}
+		req := sa.Request{Method: mad.MethodGet, Attr: mad.AttrClassPortInfo, AttrMod: 7, Attempts: 3}
 		var rep sa.Reply
 		require.ErrorIs(t, c.Do(t.Context(), &req, &rep), mad.ErrTimeout)
 		assert.Equal(t, []int{3, 3}, []int{rep.Sent, rep.Unanswered})
+		assert.Equal(t, uint32(7), f.Log()[2].AttrMod)
 
 		stop := errors.New("stop")
 		req.BeforeSend = func() error { return stop }
@@ -271,6 +272,22 @@ func TestField07QueriesFollowAnSMThatMovedUnannounced(t *testing.T) {
 		service := sa.ServiceRecord{ID: 1, GID: f.GID(1), PKey: mad.DefaultPKey}
 		require.ErrorContains(t, c.Set(t.Context(), &service), "no SA is running", "an update is its caller's to repeat")
 		require.NoError(t, c.Set(t.Context(), &service))
+	})
+}
+
+func TestField07ACallUnderWayFollowsTheSMAtItsNextSend(t *testing.T) {
+	onDefaultFabric(t, func(t *testing.T, f *testfabric.Fabric, c *sa.Client) {
+		require.NoError(t, getPath(t, f, c))
+		f.SetLink(0, false)
+		f.StartSM(3, testfabric.Silent)
+		req, err := sa.NewRequest(mad.MethodSet, &sa.ServiceRecord{ID: 1, GID: f.GID(1), PKey: mad.DefaultPKey})
+		require.NoError(t, err)
+		checks := 0
+		req.Attempts, req.BeforeSend = 2, func() error { checks++; return nil }
+		var rep sa.Reply
+		require.NoError(t, c.Do(t.Context(), &req, &rep))
+		assert.Equal(t, []int{2, 2, 1}, []int{checks, rep.Sent, rep.Unanswered})
+		assert.Len(t, f.Services(), 1)
 	})
 }
 

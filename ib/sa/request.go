@@ -14,6 +14,8 @@ const maxRecordSize = mad.Size - DataOffset
 type Request struct {
 	Method mad.Method
 	Attr   mad.AttrID
+	// AttrMod is the attribute modifier, which few SA requests use.
+	AttrMod uint32
 	// Mask is the component mask.
 	Mask uint64
 	// Data is the record, of at most 200 bytes.

@@ -1,0 +1,163 @@
+package sa
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/madrigal-ib/madrigal/ib/mad"
+)
+
+// headerSize is the length of a Header.
+const headerSize = DataOffset - mad.HeaderSize
+
+// An exchange is the state of one call. It is reused, so that a call allocates nothing.
+type exchange struct {
+	client     *Client
+	beforeSend func() error // the caller's
+	sends      int
+	moved      bool // once is all that a call follows
+
+	req  mad.Request
+	rep  mad.Reply
+	body [headerSize + maxRecordSize]byte
+}
+
+var exchanges = sync.Pool{New: func() any {
+	x := new(exchange)
+	x.req.BeforeSend = x.checkRoute
+	return x
+}}
+
+func (x *exchange) release() {
+	*x = exchange{req: mad.Request{BeforeSend: x.req.BeforeSend}}
+	exchanges.Put(x)
+}
+
+var errMoved = errors.New("the SM has moved")
+
+// checkRoute runs before each send. A repeat means that the SA was silent, which it may be because the SM has moved.
+// If the port is down the request is still repeated, so that it outlasts a short flap.
+func (x *exchange) checkRoute() error {
+	if x.sends++; !x.moved {
+		if x.sends > 1 {
+			x.client.forgetRoute()
+		}
+		if route, err := x.client.currentRoute(); err == nil && route.sa != x.req.To {
+			x.moved, x.req.To = true, route.sa
+			return errMoved
+		}
+	}
+	if x.beforeSend != nil {
+		return x.beforeSend()
+	}
+	return nil
+}
+
+// run sends the request, and again if the SM turns out to have moved.
+func (x *exchange) run(ctx context.Context) error {
+	err := x.client.mad.Do(ctx, &x.req, &x.rep)
+	if !errors.Is(err, errMoved) {
+		return err
+	}
+	sent, unanswered := x.rep.Sent, x.rep.Unanswered
+	if x.req.Attempts > 0 {
+		x.req.Attempts = max(x.req.Attempts-sent, 1)
+	}
+	err = x.client.mad.Do(ctx, &x.req, &x.rep)
+	x.rep.Sent += sent
+	x.rep.Unanswered += unanswered
+	return err
+}
+
+// Do sends a raw request, of any attribute, and waits for the reply. Once rep has grown to fit, a call that succeeds
+// allocates nothing.
+//
+// A refusal matches its status, as in errors.Is(err, StatusNoRecords). Silence is mad.ErrTimeout, a port that cannot
+// reach an SM is mad.ErrPortDown, and part of a table is ErrTruncated.
+func (c *Client) Do(ctx context.Context, req *Request, rep *Reply) error {
+	*rep = Reply{Data: rep.Data[:0]}
+	if err := c.do(ctx, req, rep); err != nil {
+		return c.opError(opName(req.Method, req.Attr), err)
+	}
+	return nil
+}
+
+func (c *Client) do(ctx context.Context, req *Request, rep *Reply) error {
+	if len(req.Data) > maxRecordSize {
+		return fmt.Errorf("the record has %d bytes, and a request holds at most %d", len(req.Data), maxRecordSize)
+	}
+	route, err := c.currentRoute()
+	if err != nil {
+		return err
+	}
+	x := exchanges.Get().(*exchange)
+	defer x.release()
+	header := Header{SMKey: c.smKey, ComponentMask: req.Mask}
+	if err := header.Encode(x.body[:]); err != nil {
+		return err
+	}
+	copy(x.body[headerSize:], req.Data)
+	x.client, x.beforeSend, x.rep.Data = c, req.BeforeSend, rep.Data
+	x.req = mad.Request{
+		To: route.sa, Method: req.Method, Attr: req.Attr, AttrMod: req.AttrMod, Data: x.body[:],
+		Attempts: req.Attempts, BeforeSend: x.req.BeforeSend,
+	}
+
+	err = x.run(ctx)
+	rep.Data, rep.Sent, rep.Unanswered = x.rep.Data[:0], x.rep.Sent, x.rep.Unanswered
+	if err == nil {
+		return rep.fill(x.rep.Method, x.rep.Data)
+	}
+	return c.failed(err, req.Attr, x.rep.Data, rep)
+}
+
+// failed draws the conclusions from an exchange that ended in err.
+func (c *Client) failed(err error, attr mad.AttrID, body []byte, rep *Reply) error {
+	var status mad.Status
+	refused := errors.As(err, &status)
+	if refused && len(body) > headerSize {
+		rep.Data = append(body[:0], body[headerSize:]...)
+	}
+	if !refused || status == mad.StatusUnsupportedAttr {
+		c.forgetRoute()
+	}
+	switch {
+	case c.smKey != 0 && errors.Is(err, mad.ErrTimeout):
+		return fmt.Errorf("%w; an SA may also ignore a request whose SM_Key is wrong", causeOf(err))
+	case c.smKey == 0 && attr == AttrPKeyTableRecord && status == StatusInvalid:
+		return fmt.Errorf("%w; it gives P_Key tables only to a client with its SM_Key", inWords(status))
+	default:
+		return err
+	}
+}
+
+// fill moves the records to the start of body, which is what follows the MAD header, and makes them rep's.
+func (rep *Reply) fill(method mad.Method, body []byte) error {
+	var header Header
+	if err := header.Decode(body); err != nil {
+		return err
+	}
+	records := body[headerSize:]
+	size := len(records)
+	if method == mad.MethodGetTableResp {
+		size = int(header.AttributeOffset) * 8
+		if size == 0 {
+			return nil
+		}
+		if len(records)%size != 0 || len(records) == maxRecordSize && !header.isWholeTransfer() {
+			return fmt.Errorf("%w after %d bytes: narrow the filter until the records fit one MAD, or use a port with RMPP",
+				ErrTruncated, len(records))
+		}
+	}
+	rep.Data, rep.RecordSize = append(body[:0], records...), size
+	return nil
+}
+
+// isWholeTransfer reports whether RMPP vouches that a full MAD has no other after it. ibsim has no RMPP, and leaves
+// the version 0.
+func (r *Header) isWholeTransfer() bool {
+	const last = 0x4
+	return r.RMPPVersion != 0 && r.RMPPFlags&last != 0
+}
