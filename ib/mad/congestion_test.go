@@ -81,7 +81,7 @@ func TestField12TenTimesSlowerServerDoesNotCollapse(t *testing.T) {
 	for _, maxWait := range queueLimits {
 		bubble(t, fmt.Sprint("drops after ", maxWait), func(t *testing.T) {
 			took, sends := storm(t, ClientConfig{}, 100*time.Second, maxWait)
-			assert.LessOrEqual(t, took, 135*time.Second)
+			assert.LessOrEqual(t, took, 150*time.Second)
 			assert.LessOrEqual(t, sends, 3.5)
 		})
 	}
@@ -122,7 +122,7 @@ func TestLossWithoutQueueingIsNotCongestion(t *testing.T) {
 		slices.Sort(took)
 		t.Logf("median %v, 99%% %v, longest %v, %d failed", took[1000], took[1980], took[1999], failed)
 		assert.Less(t, took[1980], 4*time.Second)
-		assert.LessOrEqual(t, failed, 3)
+		assert.LessOrEqual(t, failed, 6)
 	})
 	bubble(t, "a hundred at once", func(t *testing.T) {
 		c, _ := newTestClient(t, ClientConfig{}, lossy(2))

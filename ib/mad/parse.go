@@ -11,6 +11,8 @@ import (
 // maxTextLen is longer than any spelling of any value. Longer text is refused unread.
 const maxTextLen = 128
 
+const byteGUIDLen = len("00:02:c9:03:00:a1:b2:c3")
+
 // ParseGID reads a GID in either case, ignoring space around it. It takes the IPv6 forms, short or full, with or without
 // brackets; 32 hex digits, with or without "0x"; 16 bytes joined by ':' or '-'; and "0xPREFIX:0xGUID".
 func ParseGID(s string) (GID, error) {
@@ -107,7 +109,7 @@ func scanGID(s string) (GID, bool) {
 	if prefix, guid, ok := strings.Cut(s, ":"); ok && !strings.Contains(guid, ":") {
 		return scanHalves(trim(prefix), trim(guid))
 	}
-	const half = len("00:02:c9:03:00:a1:b2:c3")
+	const half = byteGUIDLen
 	if len(s) == 2*half+1 && (s[half] == ':' || s[half] == '-') {
 		if g, ok := scanHalves(s[:half], s[half+1:]); ok {
 			return g, true

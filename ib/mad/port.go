@@ -68,6 +68,7 @@ type Transport interface {
 	Send(ctx context.Context, p *Packet) error
 	// Recv waits for a MAD and puts it in p, reusing the capacity of p.Data. A reply of several segments comes whole.
 	// When ctx ends it returns ctx.Err() and loses nothing; after Close, ErrClosed; after an unplug, ErrPortGone.
+	// An error about one MAD, such as one too long, leaves its header in p.Data, and the Transport goes on working.
 	// A request that was not answered yields nothing: the sender keeps its own time.
 	Recv(ctx context.Context, p *Packet) error
 	// Close frees the agent's methods and unblocks Recv.

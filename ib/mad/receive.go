@@ -109,20 +109,20 @@ func (c *Client) receive(ctx context.Context, k *call) {
 		r.ctx, r.cancel = context.WithCancel(context.Background())
 	}
 	recvCtx, l := r.ctx, c.link
-	r.receiver, r.inbox.Data = k, r.inbox.Data[:0]
-	clear(r.inbox.Data[:min(cap(r.inbox.Data), HeaderSize)]) // so that an error is not pinned on an old reply
+	r.receiver = k
+	var broken bool
 	var err error
-	c.unlocked(func() { err = l.Recv(recvCtx, &r.inbox) })
+	c.unlocked(func() { broken, err = recv(recvCtx, l.Transport, &r.inbox) })
 	r.receiver = nil
-
-	var h Header
-	isReply := h.Decode(r.inbox.Data) == nil && h.Method.IsResponse()
-	if err != nil && (!isReply || isFatal(err)) {
+	if broken {
 		if recvCtx.Err() == nil {
 			c.linkFailed(l, err)
 		}
 		return
 	}
+
+	var h Header
+	isReply := h.Decode(r.inbox.Data) == nil && h.Method.IsResponse()
 	switch owner := c.byTID[uint32(h.TID)]; {
 	case !isReply || owner == nil || !c.answers(owner, &h):
 		c.stats.Ignored++
@@ -133,6 +133,14 @@ func (c *Client) receive(ctx context.Context, k *call) {
 	default:
 		c.deliver(owner, &h)
 	}
+}
+
+// recv calls t.Recv. An error is about one MAD, whose header is in p, unless broken is set.
+func recv(ctx context.Context, t Transport, p *Packet) (broken bool, err error) {
+	p.Data = p.Data[:0]
+	clear(p.Data[:min(cap(p.Data), HeaderSize)]) // so that an error is not pinned on an earlier MAD
+	err = t.Recv(ctx, p)
+	return err != nil && (len(p.Data) < HeaderSize || p.Data[0] == 0 || isFatal(err)), err
 }
 
 // isFatal reports whether a Transport that returned err is of no more use.

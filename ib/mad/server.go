@@ -16,7 +16,7 @@ const respTimeValue = 18
 type Query struct {
 	Header
 	From Addr
-	// Data is what follows the common header.
+	// Data is what follows the common header: at least 232 bytes.
 	Data []byte
 }
 
@@ -105,17 +105,18 @@ func (s *Server) serve(ctx context.Context, t Transport, redirect func(*Query) (
 		out = Packet{Data: make([]byte, Size)}
 	)
 	for {
-		if err := t.Recv(ctx, &in); errors.Is(err, ErrMalformed) {
+		if broken, err := recv(ctx, t, &in); broken {
+			return s.opError(err)
+		} else if err != nil {
 			s.report(err)
 			continue
-		} else if err != nil {
-			return s.opError(err)
 		}
 		if q.Decode(in.Data) != nil || !s.accepts(&q.Header, in.Data) {
 			s.count(&s.stats.Ignored)
 			continue
 		}
 		s.count(&s.stats.Requests)
+		in.Data = append(in.Data, make([]byte, max(Size-len(in.Data), 0))...)
 		q.From, q.Data = in.Addr, in.Data[HeaderSize:]
 		out.Addr = in.Addr
 		if !s.answer(ctx, &q, out.Data, redirect) {
@@ -131,8 +132,7 @@ func (s *Server) serve(ctx context.Context, t Transport, redirect func(*Query) (
 
 // accepts does the kernel's sorting again, because an application's own queue pair has nobody to do it.
 func (s *Server) accepts(h *Header, wire []byte) bool {
-	return len(wire) >= Size && h.Class == s.agent.Class && !h.Method.IsResponse() &&
-		(!h.Class.HasOUI() || hasOUI(wire, s.agent.OUI))
+	return h.Class == s.agent.Class && !h.Method.IsResponse() && (!h.Class.HasOUI() || hasOUI(wire, s.agent.OUI))
 }
 
 // answer writes the reply to q over wire, and reports whether it is to be sent.
@@ -165,6 +165,9 @@ func (s *Server) answer(ctx context.Context, q *Query, wire []byte, redirect fun
 		h.Status = StatusUnsupportedAttr
 	default:
 		h.Status = StatusUnsupportedMethod
+	}
+	if h.Class == ClassDirectedSMP {
+		h.Status |= statusTopBit
 	}
 	if h.Class.HasOUI() {
 		putOUI(wire, s.agent.OUI)

@@ -10,13 +10,25 @@ import (
 )
 
 // String returns the short IPv6 form.
-func (g GID) String() string { return netip.AddrFrom16(g).String() }
+func (g GID) String() string { return string(g.appendTo(make([]byte, 0, maxGIDLen))) }
 
 // AppendText appends what String returns.
-func (g GID) AppendText(b []byte) ([]byte, error) { return netip.AddrFrom16(g).AppendTo(b), nil }
+func (g GID) AppendText(b []byte) ([]byte, error) { return g.appendTo(b), nil }
 
 // MarshalText returns what String returns.
-func (g GID) MarshalText() ([]byte, error) { return netip.AddrFrom16(g).MarshalText() }
+func (g GID) MarshalText() ([]byte, error) { return g.AppendText(make([]byte, 0, maxGIDLen)) }
+
+const maxGIDLen = len("ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff")
+
+func (g GID) appendTo(b []byte) []byte {
+	out := netip.AddrFrom16(g).AppendTo(b)
+	if text := out[len(b):]; len(text) == byteGUIDLen {
+		if _, readsAsGUID := scanGroups(string(text), 8); readsAsGUID {
+			return append(b, netip.AddrFrom16(g).StringExpanded()...)
+		}
+	}
+	return out
+}
 
 // String returns "0x" and 16 hex digits.
 func (g GUID) String() string { return string(appendHex(make([]byte, 0, 18), uint64(g), 16)) }
