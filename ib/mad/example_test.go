@@ -1,0 +1,66 @@
+package mad_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+
+	"github.com/madrigal-ib/madrigal/ib/mad"
+	"github.com/madrigal-ib/madrigal/internal/testfabric"
+)
+
+func ExampleParseGUID() {
+	guid, _ := mad.ParseGUID("00:02:C9:03:00:A1:B2:C3")
+	fmt.Println(guid)
+	_, err := mad.ParsePKey("8001")
+	fmt.Println(err)
+	// Output:
+	// 0x0002c90300a1b2c3
+	// invalid P_Key "8001": ambiguous; write 0x8001 if it is hex, or 0x1f41 if it is decimal
+}
+
+// A server sends its requester to QP 23. The ports are simulated; umad.Open gives a real one.
+func Example_redirection() {
+	fabric := testfabric.New(testfabric.Config{Nodes: 3})
+	defer fabric.Close()
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	serverLID := fabric.LID(1)
+
+	class := mad.Agent{Class: 0x31, ClassVersion: 1, OUI: 0x020001}
+	listener := class
+	listener.Methods = []mad.Method{mad.MethodGet}
+	qp1, err1 := fabric.Port(1).Register(listener)
+	qp23, err2 := fabric.QP(1, 23, mad.GSIQKey)
+	client, err3 := mad.Dial(fabric.Port(2), class, mad.ClientConfig{ManualRedirects: true})
+	if err := errors.Join(err1, err2, err3); err != nil {
+		log.Fatal(err)
+	}
+	defer client.Close()
+
+	server := mad.NewServer(class, mad.ServerConfig{
+		Handlers: map[mad.Route]mad.Handler{
+			{Method: mad.MethodGet, Attr: 0x10}: func(_ context.Context, _ *mad.Query, reply []byte) mad.Status {
+				copy(reply[class.Class.DataOffset()-mad.HeaderSize:], "hello")
+				return 0
+			},
+		},
+		Redirect: func(*mad.Query) (mad.Addr, bool) { return mad.Addr{LID: serverLID, QPN: 23}, true },
+	})
+	ended := make(chan error, 2)
+	go func() { ended <- server.Serve(ctx, qp1) }()
+	go func() { ended <- server.ServeTarget(ctx, qp23) }()
+
+	req := mad.Request{To: mad.Addr{LID: serverLID}, Method: mad.MethodGet, Attr: 0x10}
+	var reply mad.Reply
+	err := client.Do(ctx, &req, &reply)
+	var redirect *mad.RedirectError
+	if errors.As(err, &redirect) && redirect.To.LID == serverLID { // follow it only within the same port
+		if err = client.SetRedirect(req.To, redirect.To); err == nil {
+			err = client.Do(ctx, &req, &reply)
+		}
+	}
+	fmt.Printf("%s from QP %d, error %v\n", reply.Data[16:21], reply.From.QPN, err)
+	// Output: hello from QP 23, error <nil>
+}
