@@ -251,6 +251,16 @@ func TestSMKeyIsSentAndAWrongOneIsSuspected(t *testing.T) {
 	})
 }
 
+func TestARefusedPKeyTableMentionsTheSMKey(t *testing.T) {
+	c := dialStub(t, func(wire []byte) []byte {
+		wire[4] = byte(sa.StatusInvalid >> 8)
+		return wire
+	})
+	_, err := collect(sa.GetTable[sa.PKeyTableRecord](t.Context(), c, nil))
+	require.ErrorIs(t, err, sa.StatusInvalid)
+	assert.ErrorContains(t, err, "only to a client with its SM_Key")
+}
+
 func TestField06RequestsCarryAGRHWhereRequired(t *testing.T) {
 	onFabric(t, testfabric.Config{GRHRequired: true}, sa.Config{}, func(t *testing.T, f *testfabric.Fabric, c *sa.Client) {
 		require.NoError(t, getPath(t, f, c))

@@ -182,19 +182,19 @@ func TestLabSMPsEqualSmpquerys(t *testing.T) {
 	for lid, port := range map[mad.LID]uint8{lab.LID(t, 1): 1, lab.LID(t, 9): 0, switchLID: 7} {
 		node, err := c.NodeInfo(ctx, lid)
 		require.NoError(t, err)
-		assert.Equal(t, diagRows(t, "smpquery", "nodeinfo", fmt.Sprint(lid)), []row{rowOf(&node)})
+		assertSameRows(t, 1, diagRows(t, "smpquery", "nodeinfo", fmt.Sprint(lid)), []row{rowOf(&node)})
 
 		name, err := c.NodeDescription(ctx, lid)
 		require.NoError(t, err)
-		assert.Equal(t, diagRows(t, "smpquery", "nodedesc", fmt.Sprint(lid)), []row{{name}})
+		assertSameRows(t, 1, diagRows(t, "smpquery", "nodedesc", fmt.Sprint(lid)), []row{{name}})
 
 		info, err := c.PortInfo(ctx, lid, port)
 		require.NoError(t, err)
-		assert.Equal(t, diagRows(t, "smpquery", "portinfo", fmt.Sprint(lid), fmt.Sprint(port)), []row{rowOf(&info)})
+		assertSameRows(t, 1, diagRows(t, "smpquery", "portinfo", fmt.Sprint(lid), fmt.Sprint(port)), []row{rowOf(&info)})
 	}
 	info, err := c.SwitchInfo(ctx, switchLID)
 	require.NoError(t, err)
-	assert.Equal(t, diagRows(t, "smpquery", "switchinfo", fmt.Sprint(switchLID)), []row{rowOf(&info)})
+	assertSameRows(t, 1, diagRows(t, "smpquery", "switchinfo", fmt.Sprint(switchLID)), []row{rowOf(&info)})
 }
 
 func TestLabCountersEqualPerfquerys(t *testing.T) {
@@ -244,7 +244,7 @@ func TestLabField13CachedPathsEqualSaquerysAndOutliveTheSA(t *testing.T) {
 	byLID, err := cache.ByLID(ctx, lid, 0x7fff)
 	require.NoError(t, err)
 	assert.Equal(t, byGID, byLID)
-	assert.Equal(t, saquery(t, "PR", "--slid", fmt.Sprint(lab.LID(t, 1)), "--dlid", fmt.Sprint(lid)), []row{rowOf(&byGID, packedInPaths...)})
+	assertSameRows(t, 1, saquery(t, "PR", "--slid", fmt.Sprint(lab.LID(t, 1)), "--dlid", fmt.Sprint(lid)), []row{rowOf(&byGID, packedInPaths...)})
 
 	_, err = cache.ByLID(ctx, 0x999, 0)
 	require.ErrorIs(t, err, sa.StatusNoRecords)

@@ -482,8 +482,9 @@ func TestHitsAllocateNothing(t *testing.T) {
 	assert.Equal(t, []mad.LID{5, 6}, []mad.LID{byGID.DLID, byLID.DLID})
 }
 
+// BenchmarkPathCacheHit visits all the paths in a random order, which is the worst case for the processor's caches.
 func BenchmarkPathCacheHit(b *testing.B) {
-	for _, paths := range []int{10_000, 100_000} {
+	for _, paths := range []int{1000, 10_000, 100_000} {
 		r := newCacheRig(b, sa.PathCacheConfig{})
 		r.use(paths)
 		gids := make([]mad.GID, paths)

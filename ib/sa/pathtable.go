@@ -72,41 +72,42 @@ func (e *pathEntry) key() pathKey {
 // It has one writer at a time, and any number of readers, who call only findGID and findLID. A reader that races with the writer may
 // miss an entry, and must then look again as the writer. It never finds a wrong one.
 type pathTable struct {
-	seed    [2]uint64
-	buckets atomic.Pointer[[]pathBucket] // a power of two of them
+	seed  [2]uint64
+	heads atomic.Pointer[pathHeads]
 
 	entries deadlineHeap
 	hand    int // where the search for a victim goes on
 }
 
-// A pathBucket is the head of one chain of each index.
-type pathBucket [2]atomic.Pointer[pathEntry]
+// pathHeads is the heads of the chains, by pathIndex. There is a power of two of them, and at least two for each
+// entry: a hit that is not first in its chain costs a cache miss and a mispredicted branch.
+type pathHeads [2][]atomic.Pointer[pathEntry]
 
-const minBuckets = 16
+const minChains = 16
 
 func (t *pathTable) init() {
-	t.seed = [2]uint64{rand.Uint64(), rand.Uint64()} //nolint:gosec // it only spreads keys over buckets
+	t.seed = [2]uint64{rand.Uint64(), rand.Uint64()} //nolint:gosec // it only spreads keys over chains
 	t.clear()
 }
 
 func (t *pathTable) clear() {
 	t.entries = nil
-	t.rehash(minBuckets)
+	t.rehash(minChains)
 }
 
-func (t *pathTable) bucket(a, b uint64) *pathBucket {
+func (t *pathTable) chain(index pathIndex, a, b uint64) *atomic.Pointer[pathEntry] {
 	hi, lo := bits.Mul64(a^t.seed[0], b^t.seed[1])
 	hi, lo = bits.Mul64(hi^lo, 0x9e3779b97f4a7c15)
-	buckets := *t.buckets.Load()
-	return &buckets[(hi^lo)&uint64(len(buckets)-1)]
+	heads := t.heads.Load()[index]
+	return &heads[(hi^lo)&uint64(len(heads)-1)]
 }
 
 func (t *pathTable) gidChain(gid *mad.GID) *atomic.Pointer[pathEntry] {
-	return &t.bucket(binary.LittleEndian.Uint64(gid[:8]), binary.LittleEndian.Uint64(gid[8:]))[byGID]
+	return t.chain(byGID, binary.LittleEndian.Uint64(gid[:8]), binary.LittleEndian.Uint64(gid[8:]))
 }
 
 func (t *pathTable) lidChain(lid mad.LID) *atomic.Pointer[pathEntry] {
-	return &t.bucket(uint64(lid), 0)[byLID]
+	return t.chain(byLID, uint64(lid), 0)
 }
 
 // chains yields the heads of the chains that e belongs in. A destination that is not known has none.
@@ -160,7 +161,7 @@ func (t *pathTable) matching(m *PathMatch) (found []*pathEntry) {
 }
 
 func (t *pathTable) insert(e *pathEntry) {
-	if n := len(*t.buckets.Load()); len(t.entries) >= n {
+	if n := len(t.heads.Load()[byGID]); 2*len(t.entries) >= n {
 		t.rehash(2 * n)
 	}
 	heap.Push(&t.entries, e)
@@ -174,10 +175,9 @@ func (t *pathTable) link(e *pathEntry) {
 	}
 }
 
-// rehash links the entries into n new buckets. A reader in an old chain is led into a new one, which ends too.
+// rehash links the entries into n new chains of each index. A reader in an old chain is led into a new one, which ends too.
 func (t *pathTable) rehash(n int) {
-	buckets := make([]pathBucket, n)
-	t.buckets.Store(&buckets)
+	t.heads.Store(&pathHeads{make([]atomic.Pointer[pathEntry], n), make([]atomic.Pointer[pathEntry], n)})
 	for _, e := range t.entries {
 		t.link(e)
 	}

@@ -320,26 +320,29 @@ func TestCodecsAllocateNothing(t *testing.T) {
 }
 
 func BenchmarkCodec(b *testing.B) {
-	for _, c := range []struct {
-		name, vector string
-		rec          codec
-	}{
-		{"PathRecord", "path-get-response", new(sa.PathRecord)},
-		{"MCMemberRecord", "mcmember-create-response", new(sa.MCMemberRecord)},
-	} {
-		wire := wireOf(b, c.vector)[sa.DataOffset:]
-		require.NoError(b, c.rec.Decode(wire))
-		b.Run(c.name+"/Decode", func(b *testing.B) {
-			b.ReportAllocs()
-			for b.Loop() {
-				_ = c.rec.Decode(wire)
-			}
-		})
-		b.Run(c.name+"/Encode", func(b *testing.B) {
-			b.ReportAllocs()
-			for b.Loop() {
-				_ = c.rec.Encode(wire)
-			}
-		})
-	}
+	var path sa.PathRecord
+	var group sa.MCMemberRecord
+	pathWire, groupWire := wireOf(b, "path-get-response")[sa.DataOffset:], wireOf(b, "mcmember-create-response")[sa.DataOffset:]
+	require.NoError(b, path.Decode(pathWire))
+	require.NoError(b, group.Decode(groupWire))
+	b.Run("PathRecord/Decode", func(b *testing.B) {
+		for b.Loop() {
+			_ = path.Decode(pathWire)
+		}
+	})
+	b.Run("PathRecord/Encode", func(b *testing.B) {
+		for b.Loop() {
+			_ = path.Encode(pathWire)
+		}
+	})
+	b.Run("MCMemberRecord/Decode", func(b *testing.B) {
+		for b.Loop() {
+			_ = group.Decode(groupWire)
+		}
+	})
+	b.Run("MCMemberRecord/Encode", func(b *testing.B) {
+		for b.Loop() {
+			_ = group.Encode(groupWire)
+		}
+	})
 }

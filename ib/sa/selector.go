@@ -45,7 +45,7 @@ type Rate uint8
 
 // The rates, by their speed in Gb/s.
 const (
-	Rate2_5 Rate = iota + 2 //nolint:revive,staticcheck // the underscore is a decimal point
+	Rate2_5 Rate = iota + 2 //nolint:staticcheck // the underscore is a decimal point
 	Rate10
 	Rate30
 	Rate5
