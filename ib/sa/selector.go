@@ -43,9 +43,9 @@ const (
 // A Rate is the wire code of a speed. The codes are not in order of speed: compare Gbps.
 type Rate uint8
 
-// The rates, by their speed in Gb/s.
+// The rates, by their speed in Gb/s. The underscore is a decimal point.
 const (
-	Rate2_5 Rate = iota + 2 //nolint:staticcheck // the underscore is a decimal point
+	Rate2_5 Rate = iota + 2
 	Rate10
 	Rate30
 	Rate5
