@@ -246,7 +246,7 @@ var pathCases = []conformanceCase{
 		base.MTU, base.Rate = sa.MTU256, sa.Rate10
 		for _, change := range []func(*path){
 			func(r *path) { r.DGID[15] = 0x77 },
-			func(r *path) { r.DGID[7] = 9 },
+			func(r *path) { r.DGID[0] = 0x20 },
 			func(r *path) { r.PKey = 0x8777 },
 			func(r *path) { r.MTUSelector, r.MTU = sa.GreaterThan, sa.MTU4096 },
 			func(r *path) { r.RateSelector, r.Rate = sa.Exactly, sa.Rate2_5 },
@@ -254,6 +254,7 @@ var pathCases = []conformanceCase{
 			expect(p, sa.StatusNoRecords, get, mask, with(base, change))
 			require.Empty(t, table(p, mask, with(base, change)))
 		}
+		expect(p, 0, get, mask, with(base, func(r *path) { r.DGID[7] = 9 })) // still link-local
 		got := expect(p, 0, get, mask|0x8000, with(base, func(r *path) { r.MTUSelector, r.MTU, r.SL = sa.Exactly, sa.MTU512, 3 }))
 		require.Equal(t, []any{sa.MTU512, uint8(3)}, []any{got.MTU, got.SL})
 	}},

@@ -190,9 +190,10 @@ func (sm *subnetManager) lose(n *node) {
 	sm.leaveAll(n)
 }
 
-// portByGID returns nil for a port that the SM does not know.
+// portByGID returns nil for a port that the SM does not know. It takes all of fe80::/10 as link-local.
 func (sm *subnetManager) portByGID(gid mad.GID) *node {
-	if n := sm.fabric.byGUID[gid.GUID()]; n != nil && n.known && sm.fabric.onSubnet(gid) {
+	local := sm.fabric.onSubnet(gid) || gid.Prefix()>>54 == DefaultPrefix>>54
+	if n := sm.fabric.byGUID[gid.GUID()]; n != nil && n.known && local {
 		return n
 	}
 	return nil

@@ -1,0 +1,20 @@
+package ibsim
+
+import (
+	"errors"
+	"net"
+
+	"golang.org/x/sys/unix"
+)
+
+const supported = true
+
+// connect gives a bound socket its peer, so that a write to a full queue waits in the poller.
+func connect(c *net.UnixConn, peer string) error {
+	raw, err := c.SyscallConn()
+	if err != nil {
+		return err
+	}
+	controlErr := raw.Control(func(fd uintptr) { err = unix.Connect(int(fd), &unix.SockaddrUnix{Name: peer}) })
+	return errors.Join(controlErr, err)
+}

@@ -1,0 +1,13 @@
+//go:build !linux
+
+package ibsim
+
+import (
+	"errors"
+	"net"
+)
+
+// Only Linux has the abstract sockets that ibsim uses.
+const supported = false
+
+func connect(*net.UnixConn, string) error { return errors.ErrUnsupported }
