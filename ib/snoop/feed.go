@@ -1,0 +1,154 @@
+package snoop
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/madrigal-ib/madrigal/ib/cm"
+	"github.com/madrigal-ib/madrigal/ib/mad"
+	"github.com/madrigal-ib/madrigal/ib/sa"
+)
+
+// reopenEvery is how often a Feed that has gone deaf tries again.
+const reopenEvery = 2 * time.Second
+
+// A Feed corrects a path cache from the sends that fail on its port, whichever program made them.
+type Feed struct {
+	cache  *sa.PathCache
+	open   func(context.Context, Config) (*Snooper, error)
+	cancel context.CancelFunc
+	done   chan struct{}
+
+	mu    sync.Mutex // guards the rest
+	stats FeedStats
+	err   error
+}
+
+// FeedStats counts what a Feed has heard. The cache's own Stats say how many paths that touched.
+type FeedStats struct {
+	FailedREQs, RetriedREQs, SATimeouts uint64
+	// Unmatched counts the failed REQs that evicted nothing.
+	Unmatched uint64
+	// Gaps counts the times that failures may have been missed. Each made the whole cache stale.
+	Gaps uint64
+}
+
+// FeedPathCache connects a cache to the failures on its port, until Close:
+//
+//   - A CM REQ that fails evicts the paths with its primary or alternate LIDs or GIDs, and no others.
+//   - That takes over a minute, so the REQ's first retry has those paths checked in the background.
+//   - An SA request that times out makes the cache back off and keep serving.
+//
+// ctx bounds only the start, whose errors are those of Open. The cache works without a Feed, so they need not be fatal.
+func FeedPathCache(ctx context.Context, cache *sa.PathCache) (*Feed, error) {
+	return startFeed(ctx, cache, Open)
+}
+
+func startFeed(ctx context.Context, cache *sa.PathCache, open func(context.Context, Config) (*Snooper, error)) (*Feed, error) {
+	if cache == nil {
+		return nil, &mad.OpError{Op: "snoop", Err: errors.New("there is no path cache to feed")}
+	}
+	f := &Feed{cache: cache, open: open, done: make(chan struct{})}
+	s, err := f.listen(ctx)
+	if err != nil {
+		return nil, err
+	}
+	ctx, f.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	go f.run(ctx, s)
+	return f, nil
+}
+
+func (f *Feed) listen(ctx context.Context) (*Snooper, error) {
+	return f.open(ctx, Config{
+		Failures: true, Retries: true, Port: f.cache.LocalPort(), Classes: []mad.Class{mad.ClassCM, mad.ClassSA},
+	})
+}
+
+func (f *Feed) run(ctx context.Context, s *Snooper) {
+	defer close(f.done)
+	for {
+		var e Event
+		err := s.Read(ctx, &e)
+		for ; err == nil; err = s.Read(ctx, &e) {
+			f.apply(&e)
+		}
+		for err = errors.Join(err, s.Close()); err != nil; s, err = f.listen(ctx) {
+			f.setErr(err)
+			select {
+			case <-time.After(reopenEvery):
+			case <-ctx.Done():
+				return
+			}
+		}
+		f.apply(&Event{Kind: Gap})
+		f.setErr(nil)
+	}
+}
+
+func (f *Feed) apply(e *Event) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	h := e.Header()
+	var req cm.REQ
+	switch {
+	case e.Kind == Gap:
+		f.stats.Gaps++
+		f.cache.MarkStale()
+	case h.Class == mad.ClassSA:
+		// An SM on this port also sends in this class. Its Reports and tables time out when a client is slow.
+		if e.Kind == TimedOut && h.Method != mad.MethodReport && !h.Method.IsResponse() {
+			f.stats.SATimeouts++
+			f.cache.SATimedOut()
+		}
+	case h.Class != mad.ClassCM || h.Attr != cm.AttrREQ || req.Decode(e.MAD[mad.HeaderSize:]) != nil:
+	case e.Kind == Retried:
+		f.stats.RetriedREQs++
+		eachPath(&req, f.cache.Recheck)
+	case e.Kind.IsFailure():
+		f.stats.FailedREQs++
+		if eachPath(&req, f.cache.Invalidate) == 0 {
+			f.stats.Unmatched++
+		}
+	}
+}
+
+// eachPath names no partition, since a LID that is wrong in one is wrong in all.
+func eachPath(req *cm.REQ, act func(sa.PathMatch) int) (matched int) {
+	for _, p := range [...]cm.Path{req.Primary, req.Alternate} {
+		if p.RemoteLID != 0 || !p.RemoteGID.IsZero() {
+			matched += act(sa.PathMatch{SLID: p.LocalLID, DLID: p.RemoteLID, SGID: p.LocalGID, DGID: p.RemoteGID})
+		}
+	}
+	return matched
+}
+
+func (f *Feed) setErr(err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.err = err
+}
+
+// Err is nil while the Feed hears. After a module or the device goes away it says so, while the Feed tries again every
+// two seconds; once it hears again it marks the cache stale. After Close it matches mad.ErrClosed.
+func (f *Feed) Err() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.err
+}
+
+// Stats returns the counts so far.
+func (f *Feed) Stats() FeedStats {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.stats
+}
+
+// Close removes the hooks and leaves the cache open. It may be repeated.
+func (f *Feed) Close() error {
+	f.cancel()
+	<-f.done
+	f.setErr(&mad.OpError{Op: "snoop", Port: f.cache.LocalPort(), Err: mad.ErrClosed})
+	return nil
+}
