@@ -40,7 +40,7 @@ func Describe(e *Event) Description {
 	if h.AttrMod != 0 {
 		d.highlight(mad.Field{Name: "AttrMod", Value: h.AttrMod, Bits: 32, Hex: true})
 	}
-	data := e.MAD[dataOffset(h.Class):]
+	data := e.MAD[h.Class.DataOffset():]
 	switch {
 	case isSMP(h.Class):
 		d.addSMPHeader(&h, &e.MAD)

@@ -53,7 +53,7 @@ func (e *Event) BlankKeys() {
 		return
 	}
 	blank(e.MAD[:], headerKey)
-	data := e.MAD[keyedDataOffset:]
+	data := e.MAD[h.Class.DataOffset():]
 	blank(data, keys[h.Attr])
 	if isSMP(h.Class) && h.Attr == mad.AttrNotice {
 		blankNotice(data)

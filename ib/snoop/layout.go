@@ -11,10 +11,8 @@ const (
 	classBaseboard  mad.Class = 0x05
 	classCongestion mad.Class = 0x21
 
-	// keyedDataOffset is where the attribute starts in SMPs and in baseboard and congestion MADs.
-	keyedDataOffset = 64
-	smpDataSize     = 64
-	saDataSize      = mad.Size - sa.DataOffset
+	smpDataSize = 64
+	saDataSize  = mad.Size - sa.DataOffset
 )
 
 func isSMP(c mad.Class) bool { return c == mad.ClassSMP || c == mad.ClassDirectedSMP }
@@ -59,14 +57,4 @@ func saSegment(m *[mad.Size]byte) segment {
 		}
 	}
 	return seg
-}
-
-func dataOffset(c mad.Class) int {
-	switch {
-	case isSMP(c), c == mad.ClassPerf:
-		return keyedDataOffset
-	case c.HasOUI():
-		return 40
-	}
-	return mad.HeaderSize
 }
