@@ -66,6 +66,7 @@ func savedAs(text string) map[string]string {
 		"UTF-32BE":       wide(binary.BigEndian, marked),
 		"no last end":    strings.TrimSpace(text),
 		"pasted":         strings.NewReplacer("\t", " \u00a0 ", "\n", "  \n    ").Replace(text),
+		"coloured":       strings.ReplaceAll(text, "\n", "\x1b[0m\n\x1b[1;32m"),
 		"--full":         strings.ReplaceAll(text, "DR\n", "DR s=4 w=2 v=4\n"),
 	}
 }

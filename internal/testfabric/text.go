@@ -3,6 +3,7 @@ package testfabric
 import (
 	"encoding/binary"
 	"iter"
+	"regexp"
 	"strings"
 	"unicode"
 	"unicode/utf16"
@@ -11,13 +12,16 @@ import (
 
 const byteOrderMark = '\uFEFF'
 
+// colour matches what a terminal's log may add to a line.
+var colour = regexp.MustCompile("\x1b\\[[0-9;]*[mK]")
+
 // textLines yields the trimmed lines of a text file, however it was saved.
 func textLines(raw []byte) iter.Seq[string] {
 	text := strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n", "\u00a0", " ").Replace(toUTF8(raw))
 	const dosEOF = '\x1a'
 	isPadding := func(r rune) bool { return unicode.IsSpace(r) || r == byteOrderMark || r == dosEOF }
 	return func(yield func(string) bool) {
-		for line := range strings.Lines(text) {
+		for line := range strings.Lines(colour.ReplaceAllLiteralString(text, "")) {
 			if !yield(strings.TrimFunc(line, isPadding)) {
 				return
 			}
