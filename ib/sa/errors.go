@@ -8,7 +8,7 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/mad"
 )
 
-// ErrTruncated is a table that did not arrive whole, as on ibsim, which cuts every table to one MAD.
+// ErrTruncated is a table that did not arrive whole, as through a transport without RMPP.
 var ErrTruncated = errors.New("the table was cut short on its way")
 
 // A refusal is a status with the meaning that it has when the SA sends it.
