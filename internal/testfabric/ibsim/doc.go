@@ -8,7 +8,7 @@
 //   - One Port on a node can receive requests, whatever their class.
 //   - It raises no events.
 //   - It carries no P_Key, SL or GRH, and no Q_Key but that of QP1.
-//   - It cuts a table to one MAD, which Recv reports as ErrTableCut.
+//   - It cuts a table to one MAD, which Recv reports as sa.ErrTruncated.
 //   - OpenSM gets junk in the last 32 bytes of a MAD, which spoils a ServiceRecord's Data64[1].
 //   - It can deadlock with more than 256 requests outstanding. Send holds a Port to MaxInFlight.
 package ibsim

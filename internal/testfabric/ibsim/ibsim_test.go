@@ -158,7 +158,7 @@ func TestCutTableIsAnErrorAndAShortOneIsWhole(t *testing.T) {
 		return n, err
 	}
 	n, err := count(sa.NodeRecord{})
-	require.ErrorIs(t, err, ibsim.ErrTableCut)
+	require.ErrorIs(t, err, sa.ErrTruncated)
 	require.Zero(t, n)
 	for want, name := range []string{"nobody", "h2"} {
 		n, err = count(sa.NodeRecord{NodeDescription: name})

@@ -11,10 +11,8 @@ import (
 	"time"
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
+	"github.com/madrigal-ib/madrigal/ib/sa"
 )
-
-// ErrTableCut is a table that may have been longer than the one MAD that ibsim carries.
-var ErrTableCut = errors.New("ibsim cuts a table to one MAD; ask for fewer records")
 
 const (
 	// maxUnread is how many MADs wait for Recv before more are dropped.
@@ -279,7 +277,7 @@ func unpack(message *[dataSize]byte, packet *mad.Packet) error {
 	var err error
 	if h.Class == mad.ClassSA && h.Method == mad.MethodGetTableResp && h.Status == 0 {
 		if data = data[:length]; length == mad.Size {
-			data, err = data[:mad.HeaderSize], ErrTableCut
+			data, err = data[:mad.HeaderSize], sa.ErrTruncated
 		}
 	}
 	*packet = mad.Packet{Data: append(packet.Data[:0], data...), Addr: mad.Addr{
