@@ -180,4 +180,3 @@ func (c *Conn) judgeLocked(f finding) {
 		c.end()
 	}
 }
-

@@ -135,7 +135,9 @@ func (k *KeepAlive) agent(methods ...mad.Method) mad.Agent {
 
 func (k *KeepAlive) now() time.Duration { return time.Since(k.epoch) }
 
-func (k *KeepAlive) replyWait() time.Duration { return min(k.cfg.Interval/waitsPerInterval, time.Second) }
+func (k *KeepAlive) replyWait() time.Duration {
+	return min(k.cfg.Interval/waitsPerInterval, time.Second)
+}
 
 // Watch starts asking about a connection, and tells its peer that it is open here. Call it as soon as both QPNs are
 // known, even if the peer is still setting up. A KeepAlive takes 65,536 connections per peer and 1,048,576 in all.
