@@ -224,6 +224,12 @@ func TestTheIDsOfAQPsPreviousConnectionNeverLoseTheNext(t *testing.T) {
 			s.connectActively(t, 0, qpn(near, 0))
 			return foundNoDREP
 		},
+		"so does the end of the previous one": func(t *testing.T, s *tap) finding {
+			s.show(t, true, &DREQ{LocalCommID: nearID(previous), RemoteCommID: farID(previous), RemoteQPN: qpn(far, previous)})
+			s.show(t, false, &DREP{LocalCommID: farID(previous), RemoteCommID: nearID(previous)})
+			s.connectActively(t, 0, qpn(near, 0))
+			return foundNoDREP
+		},
 		"the handshake was missed": func(_ *testing.T, s *tap) finding {
 			s.messages <- Snooped{Gap: true}
 			return foundNoIDs

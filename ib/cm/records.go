@@ -77,7 +77,7 @@ type REP struct {
 	PrivateData         [196]byte
 }
 
-// An RTU, "ready to use", answers a REP and completes the connection.
+// An RTU (ready to use) answers a REP and completes the connection.
 //
 //madgen:record size=232 attr=AttrRTU
 type RTU struct {
@@ -100,7 +100,7 @@ type REJ struct {
 	PrivateData [148]byte
 }
 
-// An MRA, "message receipt acknowledgement", asks for more time to answer.
+// An MRA (message receipt acknowledgement) asks for more time to answer.
 //
 //madgen:record size=232 attr=AttrMRA
 type MRA struct {
@@ -131,7 +131,7 @@ type DREP struct {
 	PrivateData  [224]byte
 }
 
-// A LAP, "load alternate path", proposes a path for a connection to fail over to.
+// A LAP (load alternate path) proposes a path for a connection to fail over to.
 //
 //madgen:record size=232 attr=AttrLAP
 type LAP struct {
@@ -153,7 +153,7 @@ type LAP struct {
 	PrivateData             [168]byte `mad:"gap=3"`
 }
 
-// An APR, "alternate path response", answers a LAP.
+// An APR (alternate path response) answers a LAP.
 //
 //madgen:record size=232 attr=AttrAPR
 type APR struct {

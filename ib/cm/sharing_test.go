@@ -1,6 +1,7 @@
 package cm
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"sync/atomic"
@@ -101,6 +102,28 @@ func TestABrokenTableLosesNothing(t *testing.T) {
 		requireFinding(t, foundUnsure, c)
 		table.setBroken(false)
 		pass(1)
+		requireAll(t, Alive, c)
+	})
+}
+
+// A slowTable takes long enough for the asker to repeat its request.
+type slowTable struct{ lookups atomic.Int32 }
+
+func (s *slowTable) Connected(context.Context, uint32, uint32) (bool, error) {
+	s.lookups.Add(1)
+	time.Sleep(interval / 4)
+	return true, nil
+}
+
+func TestRepeatedRequestsDoNotPileUpBehindASlowTable(t *testing.T) {
+	simulate(t, func(t *testing.T, w world) {
+		table := new(slowTable)
+		w.start(far, KeepAliveConfig{Table: table})
+		c := w.watch(w.start(near, defaults), near, far, 0, 1)[0]
+		pass(3)
+		table.lookups.Store(0)
+		pass(10)
+		assert.EqualValues(t, 10, table.lookups.Load())
 		requireAll(t, Alive, c)
 	})
 }

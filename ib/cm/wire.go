@@ -11,7 +11,7 @@ import (
 // new wireVersion.
 const (
 	wireClass   mad.Class = 0x31
-	wireVersion           = 1
+	wireVersion uint8     = 1
 
 	attrSummary mad.AttrID = 0x0010 // "has any of your answers changed?"
 	attrList    mad.AttrID = 0x0011 // "answer for these connections, and remember them"
