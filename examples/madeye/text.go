@@ -89,7 +89,7 @@ func (o *options) value(f mad.Field) string {
 	if f.Secret && !o.showKeys {
 		return "(blanked)"
 	}
-	f.Secret = false
+	f.Hex, f.Secret = f.Hex || f.Secret, false
 	return f.String()
 }
 

@@ -72,10 +72,10 @@ func (h host) checkPrivileges() error {
 	paranoid, _ := h.number("proc/sys/kernel/perf_event_paranoid")
 	switch {
 	case paranoid > 2 && !h.has(capSysAdmin):
-		return lack(fs.ErrPermission, "eBPF is not permitted: run as root, or grant CAP_SYS_ADMIN and CAP_SYSLOG "+
+		return lack(fs.ErrPermission, "eBPF is not permitted: run as root, or grant CAP_SYS_ADMIN "+
 			"(CAP_BPF and CAP_PERFMON replace CAP_SYS_ADMIN after `sysctl kernel.perf_event_paranoid=2`)")
 	case !h.has(capBPF) || !h.has(capPerfmon):
-		return lack(fs.ErrPermission, "eBPF is not permitted: run as root, or grant CAP_BPF, CAP_PERFMON and CAP_SYSLOG")
+		return lack(fs.ErrPermission, "eBPF is not permitted: run as root, or grant CAP_BPF and CAP_PERFMON")
 	}
 	if mode, _ := fs.ReadFile(h.root, "sys/kernel/security/lockdown"); strings.Contains(string(mode), "[confidentiality]") {
 		return lack(fs.ErrPermission, "kernel lockdown forbids reading kernel memory: boot with lockdown=integrity")

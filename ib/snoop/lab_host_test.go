@@ -51,14 +51,10 @@ func TestLabErrorsNameTheCapabilitiesThatSuffice(t *testing.T) {
 	setParanoid(t, "3")
 	refused("grant CAP_SYS_ADMIN", unix.CAP_BPF, unix.CAP_PERFMON)
 	setParanoid(t, "2")
-	refused("grant CAP_BPF, CAP_PERFMON")
+	refused("grant CAP_BPF and CAP_PERFMON")
 	refused("grant CAP_DAC_READ_SEARCH", unix.CAP_BPF, unix.CAP_PERFMON)
 
-	// Only the kernels that cannot probe "module:function" need addresses.
-	_, open := openAsNobody(t, unix.CAP_BPF, unix.CAP_PERFMON, unix.CAP_DAC_READ_SEARCH)
-	assert.Regexp(t, "open: <nil>|grant CAP_SYSLOG", open)
-	t.Log("without CAP_SYSLOG,", open)
-	probe, open := openAsNobody(t, unix.CAP_BPF, unix.CAP_PERFMON, unix.CAP_DAC_READ_SEARCH, unix.CAP_SYSLOG)
+	probe, open := openAsNobody(t, unix.CAP_BPF, unix.CAP_PERFMON, unix.CAP_DAC_READ_SEARCH)
 	assert.Contains(t, probe, "probe: <nil>")
 	assert.Contains(t, open, "open: <nil>")
 }

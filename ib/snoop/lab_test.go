@@ -3,18 +3,21 @@
 package snoop_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
+	"runtime"
 	"slices"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/madrigal-ib/madrigal/ib/cm"
 	"github.com/madrigal-ib/madrigal/ib/mad"
@@ -260,14 +263,33 @@ func TestLabFiltersRunInTheKernel(t *testing.T) {
 	assert.Equal(t, []string{"vhca1:1 sent 0xff01", "vhca1:1 received 0xff01"}, seen)
 }
 
+// overflowSendQueue sends at a priority that starves the kernel's completion work. What then overflows the send queue
+// leaves through another tracepoint, which is checked to have fired.
+func overflowSendQueue(t *testing.T, send func()) {
+	const enable = "/sys/kernel/tracing/events/ib_mad/ib_mad_send_done_resend/enable"
+	require.NoError(t, os.WriteFile(enable, []byte("1"), 0))
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	require.NoError(t, unix.SchedSetAttr(0, &unix.SchedAttr{Policy: unix.SCHED_FIFO, Priority: 1}, 0))
+	send()
+	require.NoError(t, unix.SchedSetAttr(0, &unix.SchedAttr{}, 0))
+	lab.Await(t, "a send from the overflow list", func() bool {
+		trace, _ := os.ReadFile("/sys/kernel/tracing/trace")
+		return bytes.Contains(trace, []byte("ib_mad_send_done_resend"))
+	})
+	require.NoError(t, os.WriteFile(enable, []byte("0"), 0))
+}
+
 func TestLabFloodDoesNotCrowdOutAFailure(t *testing.T) {
 	lab.Require(t)
 	const flood = 500
 	s := watch(t, snoop.Config{Traffic: true, Failures: true, Port: lab.Port(1), Classes: []mad.Class{vendorClass}, BufferSize: 1})
 	agent := vendorAgent(t, 1)
-	for i := range uint64(flood) {
-		require.NoError(t, agent.Send(t.Context(), &mad.Packet{Addr: mad.Addr{LID: deadLID}, Data: vendorMAD(mad.MethodSend, 1, i)}))
-	}
+	overflowSendQueue(t, func() {
+		for i := range uint64(flood) {
+			require.NoError(t, agent.Send(t.Context(), &mad.Packet{Addr: mad.Addr{LID: deadLID}, Data: vendorMAD(mad.MethodSend, 1, i)}))
+		}
+	})
 	p := mad.Packet{Addr: mad.Addr{LID: deadLID}, Data: vendorMAD(mad.MethodGet, 2, flood), ReplyWithin: time.Millisecond}
 	require.NoError(t, agent.Send(t.Context(), &p))
 	lab.Await(t, "the flood to end", func() bool { return s.Stats().LostTraffic+64<<10/408 == flood+1 })
@@ -276,6 +298,9 @@ func TestLabFloodDoesNotCrowdOutAFailure(t *testing.T) {
 	var lost uint64
 	for _, e := range events {
 		lost += e.Lost
+	}
+	for _, e := range only(events, snoop.Sent, 1) {
+		require.Equal(t, deadLID, e.Route.DLID)
 	}
 	assert.EqualValues(t, flood+1, uint64(len(only(events, snoop.Sent, 1)))+lost)
 	assert.Equal(t, snoop.Stats{Read: flood + 2 - lost, LostTraffic: lost}, s.Stats())

@@ -128,8 +128,7 @@ type head struct {
 // errors.ErrUnsupported where nothing would help, fs.ErrPermission for a missing capability, and fs.ErrNotExist for a
 // missing module, hook or port.
 func Open(ctx context.Context, cfg Config) (*Snooper, error) {
-	s := &Snooper{port: cfg.Port, showKeys: cfg.ShowKeys, stopped: make(chan struct{}), checkedAt: time.Now()}
-	s.locals.sys = sysfs
+	s := newSnooper(&cfg)
 	err := cfg.check()
 	if err == nil {
 		s.src, s.boot, err = openKernel(ctx, &cfg)
@@ -138,6 +137,12 @@ func Open(ctx context.Context, cfg Config) (*Snooper, error) {
 		return nil, s.wrap(err)
 	}
 	return s, nil
+}
+
+func newSnooper(cfg *Config) *Snooper {
+	return &Snooper{
+		port: cfg.Port, showKeys: cfg.ShowKeys, stopped: make(chan struct{}), locals: localEnds{sys: sysfs}, checkedAt: time.Now(),
+	}
 }
 
 // Probe says whether Open could watch both traffic and failures here, and if not, why, as Open would. It is quick: it

@@ -56,7 +56,7 @@ func findPort(sys fs.FS, name string) (portID, error) {
 		switch {
 		case name == p.device:
 			return portID{device: p.device}, nil
-		case name == p.String(), notGUID == nil && portGUID(sys, p) == guid:
+		case name == p.String(), notGUID == nil && guid != 0 && portGUID(sys, p) == guid:
 			return p, nil
 		}
 		names = append(names, p.String())

@@ -52,8 +52,11 @@ INLINE int wanted(struct port *port, void *device, u8 number, void *mad)
 {
 	if (by_class || by_attr) {
 		struct mad_header h = READ(struct mad_header, mad, 0);
-		u16 attr = h.attr[0] << 8 | h.attr[1];
+		u64 attr = h.attr[0] << 8 | h.attr[1];
 
+		/* That compiles to a byte swap, after which older verifiers know no bound. Clang must not drop the mask. */
+		asm volatile("" : "+r"(attr));
+		attr &= 0xffff;
 		if (by_class && !(classes[h.class / 8] >> h.class % 8 & 1))
 			return 0;
 		if (by_attr && !(attrs[attr / 8] >> attr % 8 & 1))
