@@ -95,11 +95,12 @@ func TestLabRemovalOfTheChosenDeviceIsNeverSilent(t *testing.T) {
 	require.ErrorContains(t, err, "vhca3 was removed")
 }
 
-// TestLabWithoutModuleBTF has a boot of its own, since it leaves the modules as a vendor's stack would have them.
+// TestLabWithoutModuleBTF comes last in its boot, since it leaves the modules as a vendor's stack would have them.
 func TestLabWithoutModuleBTF(t *testing.T) {
 	lab.Require(t)
 	modules := []string{"ib_core", "ib_cm", "ib_umad"}
 	require.FileExists(t, "/sys/kernel/btf/ib_core")
+	lab.Ctl(t, "sm", "stop")
 	lab.Run(t, "rmmod", "vhca", "rdma_ucm", "rdma_cm", "iw_cm", "ib_cm", "ib_umad", "ib_uverbs", "ib_core")
 	for _, module := range modules {
 		file := filepath.Join(t.TempDir(), module+".ko")
