@@ -80,7 +80,7 @@ const (
 	rings
 )
 
-// A source is the kernel's side of a Snooper. Only detach, lost and interrupt are called during another call.
+// A source is the kernel's side of a Snooper. Only check, detach, lost and interrupt are called during another call.
 type source interface {
 	// next returns a ring's oldest record, or nil at once. The bytes last until that ring's next call.
 	next(ring int) ([]byte, error)
@@ -104,6 +104,7 @@ type Snooper struct {
 	boot     time.Time // when the records' clock read zero
 
 	stopOnce sync.Once
+	ended    error // why it was deaf when it stopped; set, like stopErr, before stopped is closed
 	stopErr  error
 	stopped  chan struct{} // closed once the hooks are gone
 	closed   atomic.Bool
@@ -114,7 +115,6 @@ type Snooper struct {
 	locals    localEnds
 	busy      bool // there was a record since the last rest
 	checkedAt time.Time
-	ended     error // what Read returns once the rings are empty
 }
 
 // A head is the record that is next from one ring.
@@ -197,7 +197,7 @@ func (s *Snooper) checkIfDue() {
 		return
 	}
 	s.checkedAt = time.Now()
-	if s.ended = s.src.check(); s.ended != nil {
+	if s.src.check() != nil {
 		s.Stop()
 	}
 }
@@ -293,6 +293,7 @@ func (s *Snooper) Stats() Stats {
 func (s *Snooper) Stop() {
 
 	s.stopOnce.Do(func() {
+		s.ended = s.src.check()
 		s.stopErr = s.src.detach()
 		close(s.stopped)
 		s.src.interrupt()

@@ -186,6 +186,13 @@ func TestDeafSnooperGivesWhatItHasAndThenSaysSo(t *testing.T) {
 	})
 }
 
+func TestStopDoesNotHideThatTheSnooperWasDeaf(t *testing.T) {
+	k, s := newFake()
+	k.goDeaf(ErrDetached)
+	s.Stop()
+	require.ErrorIs(t, s.Read(t.Context(), new(Event)), ErrDetached)
+}
+
 func TestCancelledReadLosesNothingAndCloseEndsOne(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		k, s := newFake()
