@@ -1,0 +1,56 @@
+package share
+
+import (
+	"errors"
+	"io/fs"
+	"sync"
+
+	"github.com/madrigal-ib/madrigal/internal/rundir"
+)
+
+// An epoch is one term of ownership. It lasts while its lock file has a name.
+type epoch struct {
+	number uint64
+	lock   rundir.Lock
+	// over is closed once anyone has seen that the epoch has ended.
+	over chan struct{}
+	end  func()
+}
+
+// current costs one system call, and notices both a successor and the deletion of the folder.
+func (e *epoch) current() bool {
+	if e.lock.Linked() {
+		return true
+	}
+	e.end()
+	return false
+}
+
+// claimEpoch tries to start an epoch, and returns nil if another client was first. When it succeeds, every earlier
+// owner's next check of its epoch fails, so the journal has all that they have acknowledged or sent.
+func claimEpoch(folder rundir.Folder, number uint64) (*epoch, error) {
+	name := numbered(epochPrefix, number)
+	lock, err := folder.Lock(name, nil)
+	if errors.Is(err, fs.ErrExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	names, err := folder.List()
+	if err != nil || highest(names, epochPrefix) != number {
+		// A client that was stopped for a while can link a number that came and went.
+		lock.Close()
+		return nil, err
+	}
+	for _, other := range names {
+		if n := numberOf(other, epochPrefix); n != 0 && n < number {
+			if err := folder.Remove(other); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				lock.Close()
+				return nil, err
+			}
+		}
+	}
+	e := &epoch{number: number, lock: lock, over: make(chan struct{})}
+	e.end = sync.OnceFunc(func() { close(e.over) })
+	return e, nil
+}

@@ -1,0 +1,137 @@
+package share
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/madrigal-ib/madrigal/ib/mad"
+	"github.com/madrigal-ib/madrigal/ib/sa"
+	"github.com/madrigal-ib/madrigal/internal/agent"
+)
+
+// guardAgent takes an SA method that the specification leaves unassigned. The kernel gives each method to one agent
+// on a port, whatever the namespace, so holding it shows that no other run directory serves the port.
+var guardAgent = mad.Agent{Class: mad.ClassSA, ClassVersion: sa.ClassVersion, Methods: []mad.Method{0x7d}}
+
+// A fencedPort is the port as one epoch's agent gets it. It changes nothing at the SA after the epoch, and keeps a
+// list of its transports for the members, who can revoke them if this process is stopped just before a write.
+type fencedPort struct {
+	mad.Port
+	epoch *epoch
+	// changed is told when the list has.
+	changed chan<- struct{}
+	// unshared needs no guard.
+	unshared bool
+	drainer  sync.WaitGroup
+
+	mu    sync.Mutex // guards the rest
+	open  []mad.Transport
+	guard mad.Transport
+	// contested says that the guard was last found taken.
+	contested bool
+}
+
+func (p *fencedPort) Register(a mad.Agent) (mad.Transport, error) {
+	t, err := p.Port.Register(a)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if errors.Is(err, mad.ErrMethodInUse) && p.contested {
+		return nil, fmt.Errorf("%w: %w", agent.ErrHeldByFrozen, err)
+	} else if err != nil {
+		return nil, err
+	}
+	p.open = append(p.open, t)
+	poke(p.changed)
+	return &fencedTransport{t, p}, nil
+}
+
+// transports lists the guard last, so that whoever finds it free knows that the others are revoked.
+func (p *fencedPort) transports() []mad.Transport {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	all := slices.Clone(p.open)
+	if p.guard != nil {
+		all = append(all, p.guard)
+	}
+	return all
+}
+
+// takeGuard makes sure of the guard. regained says that someone else had it until now.
+func (p *fencedPort) takeGuard() (regained bool, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.guard != nil || p.unshared {
+		return false, nil
+	}
+	t, err := p.Port.Register(guardAgent)
+	if err != nil {
+		p.contested = p.contested || errors.Is(err, mad.ErrMethodInUse)
+		return false, err
+	}
+	regained, p.guard, p.contested = p.contested, t, false
+	poke(p.changed)
+	// Reading discards what the fabric sends to the method, and notices an unplug.
+	p.drainer.Go(func() {
+		var discard mad.Packet
+		for t.Recv(context.Background(), &discard) == nil {
+			continue
+		}
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if _ = t.Close(); p.guard == t {
+			p.guard = nil
+		}
+	})
+	return regained, nil
+}
+
+func (p *fencedPort) isContested() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.contested
+}
+
+func (p *fencedPort) dropGuard() {
+	p.mu.Lock()
+	guard := p.guard
+	p.mu.Unlock()
+	if guard != nil {
+		_ = guard.Close()
+	}
+	p.drainer.Wait()
+}
+
+type fencedTransport struct {
+	mad.Transport
+	port *fencedPort
+}
+
+// Send waits to be shut down when the epoch is over, so that holders hear of no failure: the successor serves them.
+func (t *fencedTransport) Send(ctx context.Context, p *mad.Packet) error {
+	const methodOffset = 3
+	if len(p.Data) > methodOffset {
+		if m := mad.Method(p.Data[methodOffset]); (m == mad.MethodSet || m == mad.MethodDelete) && !t.port.epoch.current() {
+			<-ctx.Done()
+			return ctx.Err()
+		}
+	}
+	return t.Transport.Send(ctx, p)
+}
+
+func (t *fencedTransport) Close() error {
+	t.port.mu.Lock()
+	t.port.open = slices.DeleteFunc(t.port.open, func(other mad.Transport) bool { return other == t.Transport })
+	t.port.mu.Unlock()
+	return t.Transport.Close()
+}
+
+// poke wakes the receiver of a channel with room for one.
+func poke(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,163 @@
+package share
+
+import (
+	"context"
+	"time"
+
+	"github.com/madrigal-ib/madrigal/ib/mad"
+	"github.com/madrigal-ib/madrigal/ib/sa"
+	"github.com/madrigal-ib/madrigal/internal/agent"
+)
+
+// The SA repeats a Report within a second or so. A feed remembers the last ones for longer, up to a number.
+const (
+	repeatWindow  = 10 * time.Second
+	maxRemembered = 4096
+)
+
+// An Event is a notice, or a Gap where some may be missing.
+type Event struct {
+	Notice sa.Notice
+	Gap    bool
+}
+
+// An Inbox buffers one subscriber's events. Member.mu guards it.
+type Inbox struct {
+	// Wants picks the notices. It runs under the lock.
+	Wants func(*sa.Notice) bool
+	// Limit is how many events are kept for a subscriber that does not read.
+	Limit int
+
+	events []Event
+	ready  chan struct{} // made by the consumer when it waits
+}
+
+// put drops the newest when the inbox is full, so that the Gap stands where the loss is.
+func (in *Inbox) put(e Event) {
+	n := len(in.events)
+	if n >= in.Limit {
+		e = Event{Gap: true}
+	}
+	if e.Gap && n > 0 && in.events[n-1].Gap {
+		return
+	}
+	in.events = append(in.events, e)
+	in.wake()
+}
+
+func (in *Inbox) wake() {
+	if in.ready != nil {
+		close(in.ready)
+		in.ready = nil
+	}
+}
+
+// NextEvent waits for an event. Once the handle is released it returns mad.ErrClosed.
+func (h *Handle) NextEvent(ctx context.Context) (Event, error) {
+	m, in := h.member, h.inbox
+	if m == nil {
+		return Event{}, mad.ErrClosed
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for {
+		switch {
+		case h.released || m.closed:
+			return Event{}, mad.ErrClosed
+		case ctx.Err() != nil:
+			return Event{}, ctx.Err()
+		case len(in.events) > 0:
+			e := in.events[0]
+			in.events = in.events[1:]
+			return e, nil
+		}
+		ready := make(chan struct{})
+		in.ready = ready
+		m.mu.Unlock()
+		agent.Await(ctx, ready, 0)
+		m.mu.Lock()
+	}
+}
+
+// A feed hands a subscription's Reports to its inboxes. A nil feed, as other kinds have, ignores every call.
+type feed struct {
+	inboxes map[*Inbox]struct{}
+	// interrupted lasts from when Reports may stop until they are known to flow; unmarked, until a Gap has said so.
+	interrupted, unmarked bool
+	// recent and older are two generations of Reports already delivered.
+	recent, older map[agent.Report]struct{}
+	recentSince   time.Time
+}
+
+func (f *feed) add(in *Inbox) {
+	if f.inboxes == nil {
+		f.inboxes = map[*Inbox]struct{}{}
+	}
+	f.inboxes[in] = struct{}{}
+}
+
+func (f *feed) remove(in *Inbox) {
+	delete(f.inboxes, in)
+	in.events = nil
+	in.wake()
+}
+
+func (f *feed) wakeAll() {
+	if f != nil {
+		for in := range f.inboxes {
+			in.wake()
+		}
+	}
+}
+
+func (f *feed) interrupt() {
+	if f != nil {
+		f.interrupted, f.unmarked = true, true
+	}
+}
+
+// resume gives the Gap only now, so that a subscriber who reacts by reading the SA's state misses nothing after.
+func (f *feed) resume() {
+	if f != nil && f.interrupted {
+		f.interrupted = false
+		f.markGap()
+	}
+}
+
+func (f *feed) markGap() {
+	f.unmarked = false
+	for in := range f.inboxes {
+		in.put(Event{Gap: true})
+	}
+}
+
+// forgetReports is for a new SM, which counts its TIDs from the start.
+func (f *feed) forgetReports() {
+	if f != nil {
+		f.recent, f.older = nil, nil
+	}
+}
+
+func (f *feed) deliver(r agent.Report) {
+	if age := time.Since(f.recentSince); f.recent == nil || age > repeatWindow || len(f.recent) >= maxRemembered {
+		f.recent, f.older, f.recentSince = map[agent.Report]struct{}{}, f.recent, time.Now()
+		if age > 2*repeatWindow {
+			f.older = nil
+		}
+	}
+	_, isRecent := f.recent[r]
+	if _, isOlder := f.older[r]; isRecent || isOlder {
+		return
+	}
+	f.recent[r] = struct{}{}
+	if f.unmarked {
+		f.markGap()
+	}
+	var e Event
+	_ = e.Notice.Decode(r.Notice[:])
+	for in := range f.inboxes {
+		if in.Wants(&e.Notice) {
+			in.put(e)
+		}
+	}
+}

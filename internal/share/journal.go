@@ -1,0 +1,132 @@
+package share
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"iter"
+	"time"
+
+	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/rundir"
+)
+
+const (
+	// A journal is written afresh when it has this many lines more than twice what it needs.
+	journalSlack = 1024
+	// rewriteGap keeps a full disk from costing a whole rewrite for every step.
+	rewriteGap = 100 * time.Millisecond
+)
+
+// A journal is one epoch's agent.Ledger. The agent's lock guards it.
+//
+// It is never synced to disk: it has to outlive processes, not the host, whose restart takes the link down.
+type journal struct {
+	folder  rundir.Folder
+	epoch   *epoch
+	foreign []byte
+
+	// file is nil while the journal on disk lacks something: at the start, and after a failed write.
+	file     io.WriteCloser
+	lines    int
+	scratch  []byte
+	failure  error
+	failedAt time.Time
+}
+
+// readHistory reads the newest journal. found is false if there is none.
+func readHistory(folder rundir.Folder) (h history, found bool, err error) {
+	for {
+		names, err := folder.List()
+		if err != nil {
+			return h, false, err
+		}
+		newest := highest(names, journalPrefix)
+		if newest == 0 {
+			return h, false, nil
+		}
+		name := numbered(journalPrefix, newest)
+		data, err := folder.Read(name)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue // a predecessor has just put a newer one in its place
+		} else if err != nil {
+			return h, false, err
+		}
+		if h, err = parseJournal(data); err != nil {
+			return h, false, fmt.Errorf("%s/%s: %w", folder.Path(), name, err)
+		}
+		if h.damaged {
+			kept, err := folder.Replace(numbered(damagedPrefix, newest), data)
+			if err != nil {
+				return h, false, fmt.Errorf("%s is damaged, and cannot be set aside: %w", name, err)
+			}
+			_ = kept.Close()
+		}
+		return h, true, nil
+	}
+}
+
+// Write appends, and then checks the epoch. If that is still ours, any successor will read the line.
+func (j *journal) Write(line agent.Line, all iter.Seq[agent.Line], live int) error {
+	if j.file == nil || j.lines > 2*live+journalSlack {
+		if err := j.rewrite(all); err != nil && j.file == nil {
+			return err
+		}
+	}
+	j.scratch = appendLine(j.scratch[:0], line)
+	j.lines++
+	if _, err := j.file.Write(j.scratch); err != nil {
+		j.close() // nothing may follow a torn line
+		return j.fail(err)
+	}
+	if !j.epoch.current() {
+		return agent.ErrSuperseded
+	}
+	return nil
+}
+
+func (j *journal) fail(err error) error {
+	if !j.epoch.current() {
+		return agent.ErrSuperseded
+	}
+	j.failedAt = time.Now()
+	j.failure = fmt.Errorf("%w: writing the journal in %s: %w; free some space there", agent.ErrRunDir, j.folder.Path(), err)
+	return j.failure
+}
+
+// mend makes sure that the journal has everything.
+func (j *journal) mend(all iter.Seq[agent.Line]) error {
+	if j.file != nil {
+		return nil
+	}
+	return j.rewrite(all)
+}
+
+func (j *journal) rewrite(all iter.Seq[agent.Line]) error {
+	if !j.epoch.current() {
+		return agent.ErrSuperseded
+	}
+	if j.failure != nil && time.Since(j.failedAt) < rewriteGap {
+		return j.failure
+	}
+	content, lines := append(appendJournalHeader(nil), j.foreign...), 0
+	for line := range all {
+		content = appendLine(content, line)
+		lines++
+	}
+	file, err := j.folder.Replace(numbered(journalPrefix, j.epoch.number), content)
+	if err != nil {
+		return j.fail(err)
+	}
+	j.close()
+	j.file, j.lines, j.failure = file, lines, nil
+	return nil
+}
+
+func (j *journal) close() {
+	if j.file != nil {
+		_ = j.file.Close()
+		j.file = nil
+	}
+}

@@ -1,0 +1,205 @@
+package share
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/madrigal-ib/madrigal/ib/mad"
+	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/rundir"
+)
+
+const (
+	// joinTime is how long Join waits for an agent. The search goes on in the background.
+	joinTime = time.Second
+	// ClosePatience is how long Close waits with nothing being finished. It outlasts a takeover.
+	ClosePatience = 5 * time.Second
+)
+
+// Config says which port and folder a Member uses.
+type Config struct {
+	Port mad.Port
+	// Folder is closed with the Member.
+	Folder rundir.Folder
+	// Agent is used whenever this Member is the owner.
+	Agent agent.Config
+	// Unshared keeps no journal and takes no guard, for a Folder that nobody else sees.
+	Unshared bool
+	// Usurp takes over from the first owner that it finds.
+	Usurp bool
+}
+
+// A link leads to the agent, in this process or another.
+type link interface {
+	Hold(serial uint64, w agent.Wish, last agent.State)
+	Synced()
+	Release(serial uint64)
+	askStatus()
+}
+
+// A Member is one client of a port's agent. It is safe for concurrent use.
+type Member struct {
+	cfg    Config
+	log    *slog.Logger
+	secret secret
+	id     agent.ClientID
+	note   string
+	ctx    context.Context
+	stop   context.CancelFunc
+	// needed asks for another election after one has failed. settled is closed at the end of the first.
+	needed, settled, ended chan struct{}
+	settle                 func()
+	closing                sync.Once
+	closeErr               error
+
+	// The goroutine that runs elections owns these, and Close after it.
+	election
+
+	// sendMu keeps messages to the agent in the order of the table's changes. It is taken before the agent's lock,
+	// which is taken before mu.
+	sendMu sync.Mutex
+	link   link
+
+	mu       sync.Mutex // guards the rest, and all holds, handles and inboxes
+	closed   bool
+	attached bool
+	owner    *owner
+	lastBeat Stats
+	listings []*listing
+	table
+}
+
+// Join enters the port's folder and, if it finds no agent, starts one, which clears what dead clients left. If the
+// folder cannot be used, the first registration says why.
+func Join(ctx context.Context, cfg Config) *Member {
+	if cfg.Agent.Logger == nil {
+		cfg.Agent.Logger = slog.New(slog.DiscardHandler)
+	}
+	m := &Member{
+		cfg: cfg, log: cfg.Agent.Logger, secret: newSecret(), note: describeSelf(),
+		needed: make(chan struct{}, 1), settled: make(chan struct{}), ended: make(chan struct{}),
+		table: table{byKey: map[agent.Key]*hold{}, bySerial: map[uint64]*hold{}, releasing: map[uint64]chan struct{}{}},
+	}
+	m.id, m.usurp = m.secret.id(), cfg.Usurp
+	m.settle = sync.OnceFunc(func() { close(m.settled) })
+	m.ctx, m.stop = context.WithCancel(context.Background())
+	go m.run()
+	agent.Await(ctx, m.settled, joinTime)
+	return m
+}
+
+// describeSelf leaves out the arguments, which may hold secrets.
+func describeSelf() string {
+	command := "?"
+	if len(os.Args) > 0 {
+		command = filepath.Base(os.Args[0])
+	}
+	return fmt.Sprintf("%d %s", os.Getpid(), command)
+}
+
+// attach tells a new agent all that this member holds. o is nil if another process runs it.
+func (m *Member) attach(l link, o *owner) {
+	type claim struct {
+		serial uint64
+		wish   agent.Wish
+		last   agent.State
+	}
+	m.sendMu.Lock()
+	defer m.sendMu.Unlock()
+	m.link = l
+	m.mu.Lock()
+	m.attached, m.owner = true, o
+	claims := make([]claim, 0, len(m.bySerial))
+	for serial, h := range m.bySerial {
+		last := h.state
+		last.Fault = nil
+		claims = append(claims, claim{serial, h.wish, last})
+	}
+	var releases []uint64
+	for serial := range m.releasing {
+		releases = append(releases, serial)
+	}
+	m.mu.Unlock()
+	for _, c := range claims {
+		l.Hold(c.serial, c.wish, c.last)
+	}
+	for _, serial := range releases {
+		l.Release(serial)
+	}
+	l.Synced()
+	m.askForListings()
+	if !m.usurp {
+		m.settle()
+	}
+}
+
+// detach leaves the handles as they are: the SA has heard of no change.
+func (m *Member) detach() {
+	m.sendMu.Lock()
+	defer m.sendMu.Unlock()
+	m.link = nil
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.attached, m.owner = false, nil
+	for _, h := range m.bySerial {
+		h.interrupt()
+	}
+	for _, l := range m.listings {
+		l.asked = false
+	}
+}
+
+// Close releases everything, and waits until the SA has been told, ctx ends, or nothing has finished for patience,
+// if that is not 0. What it could not delete stays in the journal for the next agent, and is an error if no other
+// client is there to be that agent.
+func (m *Member) Close(ctx context.Context, patience time.Duration) error {
+	m.closing.Do(func() { m.closeErr = m.close(ctx, patience) })
+	return m.closeErr
+}
+
+func (m *Member) close(ctx context.Context, patience time.Duration) (err error) {
+	stalled := false
+	for _, done := range m.releaseAll() {
+		if stalled = !agent.Await(ctx, done, patience); stalled {
+			break
+		}
+	}
+	m.mu.Lock()
+	o := m.owner
+	m.mu.Unlock()
+	if o != nil {
+		err = o.finish(ctx, patience, stalled)
+	}
+	m.stop()
+	<-m.ended
+	if m.unrecorded || m.nextSerial == 0 && len(m.locks) > 0 {
+		_ = m.cfg.Folder.Remove(clientFile(m.id))
+	}
+	m.cfg.Folder.Close()
+	return err
+}
+
+// finish deletes what nobody holds before the owner leaves, unless the wait for that has stalled already.
+func (o *owner) finish(ctx context.Context, patience time.Duration, stalled bool) error {
+	o.reap()
+	if stalled {
+		patience = 1
+	}
+	left := o.agent.Drain(ctx, patience)
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if left == 0 || len(o.peers) > 0 {
+		return nil
+	}
+	remedy := "the next Open on this port, or ibsa gc, deletes them"
+	if o.member.cfg.Unshared {
+		remedy = "nothing will delete them, since this client shares no journal"
+	}
+	return errors.Join(fmt.Errorf("%w, and may still have %d released registrations; %s", agent.ErrNoSA, left, remedy), ctx.Err())
+}
