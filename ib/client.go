@@ -1,0 +1,157 @@
+package ib
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/madrigal-ib/madrigal/ib/mad"
+	"github.com/madrigal-ib/madrigal/ib/sa"
+	"github.com/madrigal-ib/madrigal/ib/umad"
+	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/config"
+	"github.com/madrigal-ib/madrigal/internal/portwatch"
+	"github.com/madrigal-ib/madrigal/internal/rundir"
+	"github.com/madrigal-ib/madrigal/internal/share"
+)
+
+// A Client is one program's use of one port. It is safe for concurrent use, and repairs itself, so a program needs
+// just one for each port.
+type Client struct {
+	port   mad.Port
+	member *share.Member
+	sa     *sa.Client
+
+	pathConfig sa.PathCacheConfig
+	paths      atomic.Pointer[sa.PathCache]
+	watching   sync.WaitGroup
+
+	mu           sync.Mutex // guards the rest, and the making of paths
+	stopWatching context.CancelFunc
+	closed       bool
+}
+
+// Open opens a port and joins the agent that all its clients share, or starts that agent and clears what dead
+// clients left. The port need not be active yet. If the run directory cannot be used, Open still succeeds, since
+// queries need none, and the first registration returns the reason.
+func Open(ctx context.Context, opts ...Option) (*Client, error) {
+	var cfg config.Config
+	for _, opt := range opts {
+		if opt != nil {
+			opt(&cfg)
+		}
+	}
+	if err := cmp.Or(cfg.Err, ctx.Err()); err != nil {
+		return nil, &OpError{Op: "open", Port: cfg.PortName, Err: err}
+	}
+	port, folder, err := openPort(&cfg)
+	if err != nil {
+		return nil, err
+	}
+	c := &Client{port: port, pathConfig: cfg.Paths}
+	if c.sa, err = sa.Dial(port, sa.Config{SMKey: cfg.SMKey}); err != nil {
+		_ = port.Close()
+		return nil, err
+	}
+	if cfg.Logger != nil {
+		cfg.Logger = cfg.Logger.With("port", port.Name())
+	}
+	c.member = share.Join(ctx, share.Config{
+		Port: port, Folder: folder, Unshared: cfg.Unshared, Usurp: cfg.Ownership,
+		Agent: agent.Config{Logger: cfg.Logger, ProbeInterval: cfg.ProbeInterval},
+	})
+	return c, nil
+}
+
+func openPort(cfg *config.Config) (mad.Port, rundir.Folder, error) {
+	port, folder := cfg.Port, cfg.Folder
+	if cfg.Unshared {
+		folder = new(rundir.Memory).Process()
+	}
+	if port != nil {
+		return port, folder, nil
+	}
+	device, err := umad.Open(cfg.PortName)
+	if err != nil {
+		return nil, nil, err
+	}
+	attr, err := device.Attr()
+	if err != nil {
+		_ = device.Close()
+		return nil, nil, err
+	}
+	if folder == nil {
+		folder = rundir.Open(cmp.Or(cfg.RunDir, DefaultRunDir), fmt.Sprintf("%016x", uint64(attr.GUID)), device.DevicePath)
+	}
+	return device, folder, nil
+}
+
+// Port returns the port, for its name and state, and for the clients of packages mad and cm. The Client closes it.
+func (c *Client) Port() mad.Port { return c.port }
+
+// SA returns a client for queries. What is set through it is neither counted nor restored. The Client closes it.
+func (c *Client) SA() *sa.Client { return c.sa }
+
+// Paths returns the Client's path cache, which follows the port's events. The Client closes it.
+func (c *Client) Paths() *sa.PathCache {
+	if cache := c.paths.Load(); cache != nil {
+		return cache
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if cache := c.paths.Load(); cache != nil {
+		return cache
+	}
+	cache := sa.NewPathCache(c.sa, c.pathConfig)
+	if c.closed {
+		_ = cache.Close()
+	} else {
+		c.watchFor(cache)
+	}
+	c.paths.Store(cache)
+	return cache
+}
+
+func (c *Client) watchFor(cache *sa.PathCache) {
+	var ctx context.Context
+	ctx, c.stopWatching = context.WithCancel(context.Background())
+	watch, _ := portwatch.Start(c.port)
+	c.watching.Go(func() {
+		watch.Run(ctx, func(change portwatch.Change) {
+			if change.Disrupts() {
+				_, _ = c.port.PKeys() // the management P_Key may have moved; a failure shows in the next send
+				c.sa.Reset()
+				cache.MarkStale()
+			}
+		})
+	})
+}
+
+// Close is Shutdown with no deadline, except that it gives up when the SA has finished nothing for 5 s.
+func (c *Client) Close() error { return c.shutdown(context.Background(), share.ClosePatience) }
+
+// Shutdown releases every handle, waits until the SA has been told or is known to be out of reach, hands the agent
+// to another process, and closes the port. The Client is closed whatever the result. An error means that records
+// are left at the SA with no client to delete them: the next Open on the port does. It may be repeated.
+func (c *Client) Shutdown(ctx context.Context) error { return c.shutdown(ctx, 0) }
+
+func (c *Client) shutdown(ctx context.Context, patience time.Duration) error {
+	err := c.member.Close(ctx, patience)
+	c.mu.Lock()
+	c.closed = true
+	stopWatching := c.stopWatching
+	c.mu.Unlock()
+	if stopWatching != nil {
+		stopWatching()
+		c.watching.Wait()
+		_ = c.Paths().Close()
+	}
+	if err = errors.Join(err, c.sa.Close(), c.port.Close()); err != nil {
+		return c.opError("close", err)
+	}
+	return nil
+}

@@ -1,0 +1,134 @@
+package ib
+
+import (
+	"cmp"
+	"context"
+	"iter"
+	"time"
+
+	"github.com/madrigal-ib/madrigal/ib/sa"
+	"github.com/madrigal-ib/madrigal/internal/agent"
+)
+
+const (
+	// DefaultLease is how long a service outlives the last process on its port, at most.
+	DefaultLease = 5 * time.Minute
+	// LeaseForever is the Lease of a service that the SA keeps until it is deleted.
+	LeaseForever time.Duration = -1
+)
+
+// A Service is what a port offers. It is known by its ID and PKey; holders of the same must agree on the rest.
+type Service struct {
+	ID uint64
+	// Name has at most 64 bytes.
+	Name string
+	PKey PKey
+	// Lease is how long the SA keeps the record unless it is renewed, which the agent does. It is DefaultLease if zero,
+	// 3 s at least, and rounded up to whole seconds.
+	Lease time.Duration
+	// Key is the ServiceKey, for an SA that asks for one. It is never read back.
+	Key [16]byte
+
+	Data8  [16]uint8
+	Data16 [8]uint16
+	Data32 [4]uint32
+	Data64 [2]uint64
+}
+
+// A Provider is a service that some port offers.
+type Provider struct {
+	GID GID
+	Service
+}
+
+// A Registration is one holder's offer of a service. It is safe for concurrent use.
+type Registration struct{ handle handle }
+
+// RegisterService returns once the SA lists the service for this port. It fails with ErrConflict if the port offers
+// the same ID and PKey with other values, and otherwise behaves as [Client.Join] does.
+func (c *Client) RegisterService(ctx context.Context, s Service) (*Registration, error) {
+	wish, err := s.wish()
+	r := &Registration{handle{client: c, key: wish.Key}}
+	if err == nil {
+		err = c.member.Acquire(ctx, wish, &r.handle.ref, nil)
+	}
+	if err != nil {
+		return nil, r.handle.fail("register", err)
+	}
+	return r, nil
+}
+
+func (s Service) wish() (agent.Wish, error) {
+	r := sa.ServiceRecord{
+		ID: s.ID, Name: s.Name, PKey: partition(s.PKey), Key: s.Key, Lease: sa.LeaseForever,
+		Data8: s.Data8, Data16: s.Data16, Data32: s.Data32, Data64: s.Data64,
+	}
+	lease := cmp.Or(s.Lease, DefaultLease)
+	valid := lease >= agent.MinLease && lease <= time.Duration(sa.LeaseForever-1)*time.Second
+	if valid {
+		r.Lease = uint32((lease + time.Second - 1) / time.Second)
+	}
+	wish, err := agent.ServiceWish(r)
+	if !valid && lease != LeaseForever {
+		err = invalid("a lease of %v; give from %v to 136 years, or LeaseForever", lease, agent.MinLease)
+	}
+	return wish, err
+}
+
+func serviceOf(r sa.ServiceRecord) Service {
+	s := Service{
+		ID: r.ID, Name: r.Name, PKey: r.PKey, Lease: time.Duration(r.Lease) * time.Second,
+		Data8: r.Data8, Data16: r.Data16, Data32: r.Data32, Data64: r.Data64,
+	}
+	if r.Lease == sa.LeaseForever {
+		s.Lease = LeaseForever
+	}
+	return s
+}
+
+// UnregisterService releases r, as [Leave] does a Membership.
+func UnregisterService(ctx context.Context, r *Registration) error {
+	if r != nil {
+		r.handle.ref.Release(ctx)
+	}
+	return nil
+}
+
+// UnregisterService is the function [UnregisterService].
+func (c *Client) UnregisterService(ctx context.Context, r *Registration) error {
+	return UnregisterService(ctx, r)
+}
+
+// Close is [UnregisterService] with no context.
+func (r *Registration) Close() error { return UnregisterService(context.Background(), r) }
+
+// State returns the present state.
+func (r *Registration) State() Update { return r.handle.update(r.handle.ref.Snapshot()) }
+
+// Updates is like [Membership.Updates].
+func (r *Registration) Updates(ctx context.Context) iter.Seq2[Update, error] {
+	return r.handle.updates(ctx)
+}
+
+// ServicesByID asks the SA who offers a service, in any partition that this port is in. Nobody is no error.
+// Names come from other nodes: pass them through mad.Printable before showing them.
+func (c *Client) ServicesByID(ctx context.Context, id uint64) ([]Provider, error) {
+	filter := sa.ServiceRecord{ID: id}
+	return providers(sa.GetTable(ctx, c.sa, &filter, &filter.ID))
+}
+
+// ServicesByName is ServicesByID for an exact name.
+func (c *Client) ServicesByName(ctx context.Context, name string) ([]Provider, error) {
+	filter := sa.ServiceRecord{Name: name}
+	return providers(sa.GetTable(ctx, c.sa, &filter, &filter.Name))
+}
+
+func providers(table iter.Seq2[sa.ServiceRecord, error]) (found []Provider, err error) {
+	for r, err := range table {
+		if err != nil {
+			return nil, err
+		}
+		found = append(found, Provider{r.GID, serviceOf(r)})
+	}
+	return found, nil
+}

@@ -1,0 +1,124 @@
+package ib
+
+import (
+	"context"
+	"fmt"
+	"iter"
+
+	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/share"
+)
+
+// Status is how a registration stands with the SA.
+type Status uint8
+
+const (
+	// Held is a registration that the SA has had since it was made.
+	Held Status = 1 + iota
+	// Lost is one that the SA has, or may have, forgotten, or one whose SA is out of reach. It is being restored.
+	Lost
+	// Restored is Held after having been Lost.
+	Restored
+	// Failed is one that the SA refuses to take back. It is tried again only when the SM or the port changes.
+	Failed
+	// Blocked is a subscription whose Reports go to a process that is stopped, or that does not share them.
+	Blocked
+	// Released is a handle after its Close, or its Client's. In an [AgentStatus] it awaits its Delete.
+	Released
+	// Pending appears only in an [AgentStatus], for a first registration that is under way.
+	Pending
+)
+
+var statusNames = [...]string{
+	Held: "held", Lost: "lost", Restored: "restored", Failed: "failed", Blocked: "blocked", Released: "released", Pending: "pending",
+}
+
+// String returns the name in lower case.
+func (s Status) String() string {
+	if s == 0 || int(s) >= len(statusNames) {
+		return fmt.Sprintf("status(%d)", uint8(s))
+	}
+	return statusNames[s]
+}
+
+// MarshalText returns what String does.
+func (s Status) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
+
+// Active reports whether the SA has the registration: whether s is Held or Restored.
+func (s Status) Active() bool { return s == Held || s == Restored }
+
+// An Update is the state of a registration.
+type Update struct {
+	Status Status
+	// Err says why the Status is Lost, Failed or Blocked. It tells ErrPortDown from ErrNoSA, for example.
+	Err error
+}
+
+// A handle is what the three kinds have in common.
+type handle struct {
+	client *Client
+	key    agent.Key
+	ref    share.Handle
+}
+
+func statusOf(s agent.Status) Status {
+	switch s {
+	case agent.Pending:
+		return Pending
+	case agent.Held:
+		return Held
+	case agent.Lost:
+		return Lost
+	case agent.Blocked:
+		return Blocked
+	default:
+		return Failed
+	}
+}
+
+func (h *handle) update(s share.Snapshot) Update {
+	u := Update{Status: statusOf(s.Status)}
+	switch {
+	case s.Released:
+		u.Status = Released
+	case u.Status == Held && s.Restores > 0:
+		u.Status = Restored
+	case s.Fault != nil:
+		u.Err = h.fail("hold", s.Fault)
+	}
+	return u
+}
+
+func (h *handle) fail(verb string, err error) error {
+	if h.client == nil {
+		return &OpError{Op: verb, Err: err}
+	}
+	return h.client.opError(verb+" "+h.key.String(), err)
+}
+
+// follow yields the present state and then each later one that the consumer is in time for. convert also gets the
+// state before, which for the first is itself.
+func follow[U any](ctx context.Context, h *handle, convert func(now, before share.Snapshot) U) iter.Seq2[U, error] {
+	return func(yield func(U, error) bool) {
+		var last share.Snapshot
+		for first := true; ; first = false {
+			now, err := h.ref.Next(ctx, last)
+			if err != nil {
+				var zero U
+				yield(zero, h.fail("follow", err))
+				return
+			}
+			if first {
+				last = now
+			}
+			if !yield(convert(now, last), nil) {
+				return
+			}
+			last = now
+		}
+	}
+}
+
+func (h *handle) updates(ctx context.Context) iter.Seq2[Update, error] {
+	return follow(ctx, h, func(now, _ share.Snapshot) Update { return h.update(now) })
+}
