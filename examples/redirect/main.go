@@ -1,0 +1,86 @@
+// Redirect shows a server sending its requesters to other places, and each requester remembering where.
+// With no arguments it needs no hardware. See docs/redirection.md.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/madrigal-ib/madrigal/ib/mad"
+)
+
+const usage = `Usage: redirect                                  run on a simulated fabric
+       redirect --port PORT                      run a server and a requester on one real port
+       redirect --port PORT --serve [--to LID]   until interrupted, answer requesters or send them to LID
+       redirect --port PORT --ask LID            ask the server at LID
+`
+
+type options struct {
+	port    string
+	serve   bool
+	to, ask mad.LID
+}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	status := run(ctx, os.Args[1:], os.Stdout, os.Stderr)
+	stop()
+	os.Exit(status)
+}
+
+func run(ctx context.Context, args []string, out, errOut io.Writer) (status int) {
+	opts, err := parseOptions(args)
+	switch {
+	case errors.Is(err, flag.ErrHelp):
+		fmt.Fprint(out, usage)
+		return 0
+	case err != nil:
+		fmt.Fprintf(errOut, "redirect: %s\n%s", mad.Printable(err.Error()), usage)
+		return 2
+	case opts.port == "":
+		err = simulated(ctx, out)
+	default:
+		err = onPort(ctx, opts, out)
+	}
+	if err != nil {
+		fmt.Fprintln(errOut, "redirect:", mad.Printable(err.Error()))
+		return 1
+	}
+	return 0
+}
+
+func parseOptions(args []string) (o options, err error) {
+	flags := flag.NewFlagSet("redirect", flag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	flags.StringVar(&o.port, "port", "", "")
+	flags.BoolVar(&o.serve, "serve", false, "")
+	flags.Func("to", "", portLID(&o.to))
+	flags.Func("ask", "", portLID(&o.ask))
+	switch err = flags.Parse(args); {
+	case err != nil:
+	case flags.NArg() > 0:
+		err = fmt.Errorf("unexpected argument %q", flags.Arg(0))
+	case o.port == "" && flags.NFlag() > 0:
+		err = errors.New("name a port with --port, such as mlx5_0:1")
+	case o.serve && o.ask != 0:
+		err = errors.New("give --serve or --ask, not both")
+	case o.to != 0 && !o.serve:
+		err = errors.New("--to needs --serve")
+	}
+	return o, err
+}
+
+func portLID(lid *mad.LID) func(string) error {
+	return func(s string) (err error) {
+		if *lid, err = mad.ParseLID(s); err == nil && !lid.IsUnicast() {
+			err = errors.New("a port's LID is from 1 to 49151")
+		}
+		return err
+	}
+}
