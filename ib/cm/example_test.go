@@ -7,10 +7,10 @@ import (
 	"time"
 
 	"github.com/madrigal-ib/madrigal/ib/cm"
+	"github.com/madrigal-ib/madrigal/ib/ibtest"
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/snoop"
 	"github.com/madrigal-ib/madrigal/ib/umad"
-	"github.com/madrigal-ib/madrigal/internal/testfabric"
 )
 
 func ExampleParse() {
@@ -29,7 +29,7 @@ func ExampleParse() {
 
 func ExampleKeepAlive() {
 	ctx := context.Background()
-	fabric := testfabric.New(testfabric.Config{Nodes: 2})
+	fabric, _ := ibtest.NewFabric(ibtest.Config{Nodes: 2})
 	defer fabric.Close()
 	port, peerPort := fabric.Port(0), fabric.Port(1)
 	here, _ := port.Attr()
