@@ -1,0 +1,193 @@
+package share
+
+import (
+	"bytes"
+	"encoding/hex"
+	"errors"
+	"hash/crc32"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/madrigal-ib/madrigal/ib/mad"
+	"github.com/madrigal-ib/madrigal/ib/sa"
+	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/rundir"
+)
+
+// sample reads a file of hexadecimal lines, each followed by a comment.
+func sample(t testing.TB, name string) (pieces [][]byte) {
+	t.Helper()
+	text, err := os.ReadFile("testdata/" + name)
+	require.NoError(t, err)
+	for line := range strings.Lines(string(text)) {
+		digits, _, _ := strings.Cut(line, "#")
+		piece, err := hex.DecodeString(strings.TrimSpace(digits))
+		require.NoError(t, err)
+		if len(piece) > 0 {
+			pieces = append(pieces, piece)
+		}
+	}
+	return pieces
+}
+
+func groupWish(t testing.TB, n int) agent.Wish {
+	t.Helper()
+	mgid := mad.GID{0xff, 0x12, 0x12, 0x34, 0xff, 0xff, 13: byte(n >> 16), byte(n >> 8), byte(n)}
+	w, err := agent.GroupWish(mgid, sa.FullMember, agent.Create, &sa.MCMemberRecord{QKey: 0x1234})
+	require.NoError(t, err)
+	return w
+}
+
+func sampleLines(t testing.TB) []agent.Line {
+	t.Helper()
+	group := groupWish(t, 1)
+	service, err := agent.ServiceWish(sa.ServiceRecord{ID: 0x1000, Name: "metadata", PKey: 0xffff, Lease: 300})
+	require.NoError(t, err)
+	return []agent.Line{
+		{Op: agent.OpHold, Client: 0x1122334455667788, Serial: 1, Wish: group},
+		{Op: agent.OpHold, Client: 0x1122334455667788, Serial: 2, Wish: service},
+		{Op: agent.OpHold, Client: 0x99, Serial: 1, Wish: agent.InformWish(64)},
+		{Op: agent.OpRelease, Client: 0x1122334455667788, Serial: 1, Wish: agent.Wish{Key: group.Key}},
+		{Op: agent.OpClear, Wish: agent.Wish{Key: group.Key}},
+		{Op: agent.OpResidue, Wish: agent.Wish{Key: groupWish(t, 2).Key, Parts: 9, Flags: agent.LeaveIPoIB}},
+	}
+}
+
+func sampleFrames(t testing.TB) []frame {
+	t.Helper()
+	fault := &agent.Fault{Text: "no", Causes: 1 << 3, Status: 0x200, Errno: 28, Field: "QKey", Have: "1", Want: "2"}
+	held := agent.State{Status: agent.Held, CanCreate: true, Record: "record"}
+	stats := &Stats{Epoch: 1, DeadClients: 8, DeadHolds: 9, Warning: "full", Stats: agent.Stats{
+		Requests: 2, Sent: 3, Timeouts: 4, Probes: 5, Recoveries: 6, Reports: 7, Entries: 10, ProbeInterval: time.Second, NoEvents: "none",
+	}}
+	return []frame{
+		{verb: verbHello, version: 1, secret: secret{1, 15: 16}},
+		{verb: verbHold, serial: 7, wish: groupWish(t, 1), state: held},
+		{verb: verbSynced},
+		{verb: verbRelease, serial: 7},
+		{verb: verbStatus},
+		{verb: verbWelcome, version: 1},
+		{verb: verbRefuse, state: agent.State{Fault: fault}},
+		{verb: verbBeat, stats: stats},
+		{verb: verbChanged, serial: 7, state: agent.State{Status: agent.Refused, Fault: fault}},
+		{verb: verbReleased, serial: 7},
+		{verb: verbReported, serial: 8, report: agent.Report{TID: 9, Notice: [agent.NoticeSize]byte{0x83, 79: 1}}},
+		{verb: verbClient, client: &Client{ID: 0x99, Presence: Away, Note: "12 ibsa"}},
+		{verb: verbRow, wish: agent.InformWish(64), state: held, holders: []agent.ClientID{1, 2}},
+		{verb: verbStatusEnd, stats: stats},
+	}
+}
+
+func journalOf(lines ...agent.Line) []byte {
+	data := appendJournalHeader(nil)
+	for _, l := range lines {
+		data = appendLine(data, l)
+	}
+	return data
+}
+
+func TestProtocol1IsReadAndWrittenAsStored(t *testing.T) {
+	stored, frames := sample(t, "protocol1.hex"), sampleFrames(t)
+	require.Len(t, stored, len(frames))
+	for i, want := range frames {
+		var got frame
+		require.NoError(t, got.parse(stored[i][2:]))
+		require.Equal(t, want, got)
+		require.Equal(t, stored[i], want.appendTo(nil))
+
+		require.NoError(t, got.parse(append(stored[i][2:], "a later version's field"...)))
+		require.Equal(t, want, got)
+		for end := 2; end < len(stored[i]); end++ {
+			require.ErrorIs(t, got.parse(stored[i][2:end]), errBadFrame)
+		}
+	}
+}
+
+func TestJournal1IsReadAndWrittenAsStored(t *testing.T) {
+	stored := slices.Concat(sample(t, "journal1.hex")...)
+	h, err := parseJournal(stored)
+	require.NoError(t, err)
+	require.Equal(t, history{lines: sampleLines(t)}, h)
+	require.Equal(t, stored, journalOf(sampleLines(t)...))
+}
+
+func TestClientIDOfASecretNeverChanges(t *testing.T) {
+	require.Equal(t, "client.374708fff7719dd5", clientFile(secret{}.id()))
+}
+
+// A trickle is a connection that gives a few bytes at a time.
+type trickle struct {
+	rundir.Conn
+	data *bytes.Reader
+	most int
+}
+
+func (c trickle) Read(p []byte) (int, error) { return c.data.Read(p[:min(len(p), c.most)]) }
+
+func readFrames(data []byte, most, limit int) (frames []frame, err error) {
+	in := frameReader{conn: trickle{data: bytes.NewReader(data), most: most}, limit: limit}
+	for {
+		var f frame
+		if err := in.next(&f); err != nil {
+			return frames, err
+		}
+		frames = append(frames, f)
+	}
+}
+
+func FuzzFrames(f *testing.F) {
+	stored := sample(f, "protocol1.hex")
+	for _, piece := range append(stored, slices.Concat(stored...)) {
+		f.Add(piece, uint8(2))
+	}
+	f.Fuzz(func(t *testing.T, data []byte, chunk uint8) {
+		frames, err := readFrames(data, len(data)+1, maxOwnerFrame)
+		require.True(t, errors.Is(err, io.EOF) || errors.Is(err, errBadFrame), "%v", err)
+		inPieces, _ := readFrames(data, int(chunk)+1, maxOwnerFrame)
+		require.Equal(t, frames, inPieces)
+
+		var written []byte
+		for _, one := range frames {
+			written = one.appendTo(written)
+		}
+		again, err := readFrames(written, len(written)+1, maxOwnerFrame)
+		require.ErrorIs(t, err, io.EOF)
+		require.Equal(t, frames, again)
+	})
+}
+
+func FuzzJournal(f *testing.F) {
+	stored := slices.Concat(sample(f, "journal1.hex")...)
+	f.Add(stored, []byte{})
+	f.Add(stored[:100], []byte{0xff})
+	for _, line := range sample(f, "journal1.hex")[1:] {
+		f.Add(journalOf(), line[2:len(line)-4])
+	}
+	f.Fuzz(func(t *testing.T, data, body []byte) {
+		// The fuzzer would never find a checksum by itself.
+		if len(body) > 0 && len(body) <= maxLineBody {
+			data = append(slices.Clip(data), sealed(body)...)
+		}
+		h, err := parseJournal(data)
+		if err != nil {
+			require.ErrorIs(t, err, errors.ErrUnsupported)
+			return
+		}
+		again, err := parseJournal(append(journalOf(h.lines...), h.foreign...))
+		require.NoError(t, err)
+		h.damaged = false
+		require.Equal(t, h, again)
+	})
+}
+
+// sealed makes a journal line of any body.
+func sealed(body []byte) []byte {
+	line := append(be.AppendUint16(nil, uint16(len(body))), body...)
+	return be.AppendUint32(line, crc32.Checksum(line, castagnoli))
+}
