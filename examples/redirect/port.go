@@ -32,7 +32,7 @@ func onPort(ctx context.Context, opts options, out io.Writer) error {
 	}
 	if opts.serve {
 		fmt.Fprintf(out, "Serving at LID %v.\n", attr.LID)
-		server := newServer(func(*mad.Query) (mad.Addr, bool) { return mad.Addr{LID: opts.to}, opts.to != 0 })
+		server := newServer(func(*mad.ServerRequest) (mad.Addr, bool) { return mad.Addr{LID: opts.to}, opts.to != 0 })
 		if err := server.Serve(ctx, qp1); ctx.Err() == nil {
 			return err
 		}
@@ -42,7 +42,7 @@ func onPort(ctx context.Context, opts options, out io.Writer) error {
 	}
 
 	fmt.Fprintln(out, "Without verbs a port has only QP1, so the server moves its requester to another service level.")
-	server := newServer(func(q *mad.Query) (mad.Addr, bool) { return mad.Addr{LID: attr.LID, SL: 1}, q.From.SL != 1 })
+	server := newServer(func(q *mad.ServerRequest) (mad.Addr, bool) { return mad.Addr{LID: attr.LID, SL: 1}, q.From.SL != 1 })
 	var serving sync.WaitGroup
 	serving.Go(func() { _ = server.Serve(ctx, qp1) }) // if it fails, so does ask
 	defer serving.Wait()

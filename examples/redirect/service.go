@@ -19,11 +19,11 @@ var (
 
 const attrTicket mad.AttrID = 0x10
 
-func newServer(redirect func(*mad.Query) (mad.Addr, bool)) *mad.Server {
+func newServer(redirect func(*mad.ServerRequest) (mad.Addr, bool)) *mad.Server {
 	var tickets atomic.Uint32
 	return mad.NewServer(responder, mad.ServerConfig{
-		Handlers: map[mad.Route]mad.Handler{
-			{Method: mad.MethodGet, Attr: attrTicket}: func(_ context.Context, _ *mad.Query, reply []byte) mad.Status {
+		Handlers: map[mad.HandlerKey]mad.Handler{
+			{Method: mad.MethodGet, Attr: attrTicket}: func(_ context.Context, _ *mad.ServerRequest, reply []byte) mad.Status {
 				binary.BigEndian.PutUint32(reply[ticketAt:], tickets.Add(1))
 				return 0
 			},

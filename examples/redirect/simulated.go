@@ -24,7 +24,7 @@ func simulated(ctx context.Context, out io.Writer) error {
 
 	home := fabric.LID(1)
 	queuePairs := map[mad.LID]uint32{fabric.LID(2): 23, fabric.LID(3): 34}
-	server := newServer(func(q *mad.Query) (mad.Addr, bool) {
+	server := newServer(func(q *mad.ServerRequest) (mad.Addr, bool) {
 		qpn, ok := queuePairs[q.From.LID]
 		return mad.Addr{LID: home, QPN: qpn}, ok
 	})

@@ -12,6 +12,7 @@ const (
 	TransportRD
 )
 
+// String returns "RC", "UC" or "RD", or else the number.
 func (t TransportType) String() string { return nameOf(int(t), "transport", "RC", "UC", "RD") }
 
 // A RejectReason says why a REJ was sent. String knows all that the specification lists.
@@ -19,13 +20,13 @@ type RejectReason uint16
 
 // The reasons that programs commonly act on.
 const (
-	RejectTimeout          RejectReason = 4
-	RejectInvalidCommID    RejectReason = 6
-	RejectInvalidServiceID RejectReason = 8 // nobody listens
-	RejectStaleConnection  RejectReason = 10
-	RejectPortAndCMMoved   RejectReason = 24
-	RejectPortMoved        RejectReason = 25
-	RejectByConsumer       RejectReason = 28
+	RejectTimeout             RejectReason = 4
+	RejectInvalidCommID       RejectReason = 6
+	RejectInvalidServiceID    RejectReason = 8 // nobody listens
+	RejectStaleConnection     RejectReason = 10
+	RejectPortAndCMRedirected RejectReason = 24
+	RejectPortRedirected      RejectReason = 25
+	RejectByConsumer          RejectReason = 28
 )
 
 var rejectReasons = []string{
@@ -42,6 +43,7 @@ var rejectReasons = []string{
 	35: "unsupported vendor option",
 }
 
+// String returns the reason in words, or else the number.
 func (r RejectReason) String() string { return nameOf(int(r), "reason", rejectReasons...) }
 
 // An APRStatus is the answer to a LAP. Those beyond the constants refuse one field of the path.
@@ -58,6 +60,7 @@ const (
 	APRInvalidQPN
 )
 
+// String returns the status in words, or else the number.
 func (s APRStatus) String() string {
 	return nameOf(int(s), "status", "loaded", "invalid communication ID", "unsupported", "rejected", "redirected",
 		"same as the primary path", "invalid QPN", "LID refused", "GID refused", "flow label refused",
@@ -77,6 +80,7 @@ const (
 	SIDRBadVersion
 )
 
+// String returns the status in words, or else the number.
 func (s SIDRStatus) String() string {
 	return nameOf(int(s), "status", "valid", "unknown service", "rejected", "no QP available", "redirected",
 		"unsupported class version")

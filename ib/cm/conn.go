@@ -76,6 +76,7 @@ const (
 	Lost
 )
 
+// String returns a name such as "alive", or else the number.
 func (v Verdict) String() string {
 	return nameOf(int(v), "verdict", "unknown", "alive", "unreachable", "lost")
 }

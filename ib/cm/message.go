@@ -29,10 +29,15 @@ const (
 // A Message is a pointer to one of the message structs. In each, "local" means the sender's side. Encode and Decode
 // work on the bytes that follow the MAD's header.
 type Message interface {
+	// Attr returns the attribute that carries the message.
 	Attr() mad.AttrID
+	// Size returns the message's length on the wire.
 	Size() int
+	// Encode writes the message over the start of b.
 	Encode(b []byte) error
+	// Decode reads the message from the start of b.
 	Decode(b []byte) error
+	// Fields lists the message's fields in wire order.
 	Fields() []mad.Field
 }
 

@@ -13,7 +13,7 @@ type responder struct {
 	sessions sessions
 }
 
-func (r *responder) handle(ctx context.Context, q *mad.Query, out []byte) mad.Status {
+func (r *responder) handle(ctx context.Context, q *mad.ServerRequest, out []byte) mad.Status {
 	request, err := decodeFrame(q.Data)
 	if err != nil {
 		return mad.StatusInvalidField

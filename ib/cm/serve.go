@@ -44,7 +44,7 @@ func (k *KeepAlive) respond(ctx context.Context, requests mad.Transport) {
 // mean that the connections in its own table are over.
 func (k *KeepAlive) serve(ctx context.Context, requests mad.Transport) {
 	r := &responder{k: k}
-	server := mad.NewServer(k.agent(), mad.ServerConfig{Handlers: map[mad.Route]mad.Handler{
+	server := mad.NewServer(k.agent(), mad.ServerConfig{Handlers: map[mad.HandlerKey]mad.Handler{
 		{Method: mad.MethodGet, Attr: attrSummary}: r.handle,
 		{Method: mad.MethodGet, Attr: attrList}:    r.handle,
 	}})

@@ -119,7 +119,7 @@ func FuzzResponder(f *testing.F) {
 		r := responder{k: &KeepAlive{epoch: time.Now(), cfg: KeepAliveConfig{Interval: interval, Table: farTable(1)}}}
 		answered := make([]byte, frameSize)
 		ask := func(attr mad.AttrID) mad.Status {
-			return r.handle(t.Context(), &mad.Query{Header: mad.Header{Attr: attr}, Data: data}, answered)
+			return r.handle(t.Context(), &mad.ServerRequest{Header: mad.Header{Attr: attr}, Data: data}, answered)
 		}
 		if status := ask(attrList); status != 0 {
 			require.Equal(t, mad.StatusInvalidField, status)

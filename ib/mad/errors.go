@@ -27,6 +27,7 @@ type OpError struct {
 	Err  error
 }
 
+// Error gives the operation, the port and the cause, in that order.
 func (e *OpError) Error() string {
 	if e.Port == "" {
 		return e.Op + ": " + e.Err.Error()
@@ -34,4 +35,5 @@ func (e *OpError) Error() string {
 	return e.Op + " on " + e.Port + ": " + e.Err.Error()
 }
 
+// Unwrap returns the cause.
 func (e *OpError) Unwrap() error { return e.Err }

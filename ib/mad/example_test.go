@@ -40,13 +40,13 @@ func Example_redirection() {
 	defer client.Close()
 
 	server := mad.NewServer(class, mad.ServerConfig{
-		Handlers: map[mad.Route]mad.Handler{
-			{Method: mad.MethodGet, Attr: 0x10}: func(_ context.Context, _ *mad.Query, reply []byte) mad.Status {
+		Handlers: map[mad.HandlerKey]mad.Handler{
+			{Method: mad.MethodGet, Attr: 0x10}: func(_ context.Context, _ *mad.ServerRequest, reply []byte) mad.Status {
 				copy(reply[class.Class.DataOffset()-mad.HeaderSize:], "hello")
 				return 0
 			},
 		},
-		Redirect: func(*mad.Query) (mad.Addr, bool) { return mad.Addr{LID: serverLID, QPN: 23}, true },
+		Redirect: func(*mad.ServerRequest) (mad.Addr, bool) { return mad.Addr{LID: serverLID, QPN: 23}, true },
 	})
 	ended := make(chan error, 2)
 	go func() { ended <- server.Serve(ctx, qp1) }()

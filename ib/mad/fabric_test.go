@@ -27,10 +27,10 @@ type scene struct {
 func (s scene) nameAt() int { return s.agent.Class.DataOffset() - mad.HeaderSize }
 
 // serve answers on tr with the given name, until the test ends.
-func (s scene) serve(tr mad.Transport, name byte, redirect func(*mad.Query) (mad.Addr, bool)) *mad.Server {
+func (s scene) serve(tr mad.Transport, name byte, redirect func(*mad.ServerRequest) (mad.Addr, bool)) *mad.Server {
 	server := mad.NewServer(s.agent, mad.ServerConfig{
-		Handlers: map[mad.Route]mad.Handler{
-			{Method: mad.MethodGet, Attr: attrWhoAreYou}: func(_ context.Context, _ *mad.Query, reply []byte) mad.Status {
+		Handlers: map[mad.HandlerKey]mad.Handler{
+			{Method: mad.MethodGet, Attr: attrWhoAreYou}: func(_ context.Context, _ *mad.ServerRequest, reply []byte) mad.Status {
 				reply[s.nameAt()] = name
 				return 0
 			},
@@ -45,7 +45,7 @@ func (s scene) serve(tr mad.Transport, name byte, redirect func(*mad.Query) (mad
 }
 
 // serveNode answers on a node's QP1, under the node's number.
-func (s scene) serveNode(node int, redirect func(*mad.Query) (mad.Addr, bool)) *mad.Server {
+func (s scene) serveNode(node int, redirect func(*mad.ServerRequest) (mad.Addr, bool)) *mad.Server {
 	agent := s.agent
 	agent.Methods = []mad.Method{mad.MethodGet}
 	tr, err := s.port(node).Register(agent)
@@ -72,8 +72,8 @@ func whoAreYou(lid mad.LID) *mad.Request {
 	return &mad.Request{To: mad.Addr{LID: lid}, Method: mad.MethodGet, Attr: attrWhoAreYou}
 }
 
-func byLID(targets map[mad.LID]mad.Addr) func(*mad.Query) (mad.Addr, bool) {
-	return func(q *mad.Query) (mad.Addr, bool) { to, ok := targets[q.From.LID]; return to, ok }
+func byLID(targets map[mad.LID]mad.Addr) func(*mad.ServerRequest) (mad.Addr, bool) {
+	return func(q *mad.ServerRequest) (mad.Addr, bool) { to, ok := targets[q.From.LID]; return to, ok }
 }
 
 var vendorClass = mad.Agent{Class: 0x31, ClassVersion: 1, OUI: 0x020001}
@@ -130,7 +130,7 @@ func TestField14RequesterMovesOnWhenItsQPCloses(t *testing.T) {
 		targets := make(chan mad.Addr, 2)
 		targets <- mad.Addr{LID: f.LID(1), QPN: 23}
 		targets <- mad.Addr{GID: f.GID(3), QPN: 34}
-		s.serveNode(1, func(*mad.Query) (mad.Addr, bool) { return <-targets, true })
+		s.serveNode(1, func(*mad.ServerRequest) (mad.Addr, bool) { return <-targets, true })
 		c := s.dial(2, mad.ClientConfig{Resolve: func(_ context.Context, gid mad.GID, _ mad.PKey) (mad.Addr, error) {
 			return mad.Addr{LID: map[mad.GID]mad.LID{f.GID(3): f.LID(3)}[gid]}, nil
 		}})

@@ -83,7 +83,7 @@ func TestLabRedirectToAnotherQKeyIsAClearError(t *testing.T) {
 func TestLabLateReplyToTheFirstCopyCompletesTheCall(t *testing.T) {
 	s := inLab(t, vendorClass)
 	resent := make(chan struct{})
-	s.serveNode(1, func(*mad.Query) (mad.Addr, bool) { <-resent; return mad.Addr{}, false })
+	s.serveNode(1, func(*mad.ServerRequest) (mad.Addr, bool) { <-resent; return mad.Addr{}, false })
 	req, sends := whoAreYou(lab.LID(t, 1)), 0
 	req.BeforeSend = func() error {
 		if sends++; sends == 3 {

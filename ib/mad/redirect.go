@@ -26,8 +26,10 @@ type Redirect struct{ From, To Addr }
 // To.LID is 0 where the target is named by GID alone.
 type RedirectError struct{ From, To Addr }
 
+// Error names the target.
 func (e *RedirectError) Error() string { return "redirected to " + e.To.String() }
 
+// Unwrap returns StatusRedirect.
 func (e *RedirectError) Unwrap() error { return StatusRedirect }
 
 // Redirects lists the Client's redirections, in the order of their From addresses.

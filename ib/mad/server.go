@@ -12,22 +12,22 @@ import (
 // respTimeValue tells requesters to allow about a second for a reply: 4.096 µs × 2^18.
 const respTimeValue = 18
 
-// A Query is a request as a Server received it. It is valid only until the function that was given it returns.
-type Query struct {
+// A ServerRequest is a request that a Server received. It is valid until the function that was given it returns.
+type ServerRequest struct {
 	Header
 	From Addr
 	// Data is what follows the common header: at least 232 bytes.
 	Data []byte
 }
 
-// A Handler answers a Query. It writes what is to follow the common header into reply, which is 232 zeroed bytes, and
+// A Handler answers a request. It writes what is to follow the common header into reply, which is 232 zeroed bytes, and
 // returns the status. The Server fills in any OUI. Nothing is sent in answer to MethodSend.
 //
 // A requester resends when it hears nothing, so a Handler may see one request several times.
-type Handler func(ctx context.Context, q *Query, reply []byte) Status
+type Handler func(ctx context.Context, q *ServerRequest, reply []byte) Status
 
-// A Route is the kind of request that a Handler answers.
-type Route struct {
+// A HandlerKey is the kind of request that a Handler answers.
+type HandlerKey struct {
 	Method Method
 	Attr   AttrID
 }
@@ -36,11 +36,11 @@ type Route struct {
 type ServerConfig struct {
 	// Handlers answer the requests. Others are refused with StatusUnsupportedMethod or StatusUnsupportedAttr, except
 	// that Get of ClassPortInfo has a default.
-	Handlers map[Route]Handler
+	Handlers map[HandlerKey]Handler
 	// Redirect, if set, picks where a requester is to go instead; false has the request answered here. A target needs
-	// a LID or a GID, and stays in the Query's partition unless it has a PKey. It is not asked about MethodSend and
+	// a LID or a GID, and stays in the request's partition unless it has a PKey. It is not asked about MethodSend and
 	// MethodTrap, whose senders take no redirection.
-	Redirect func(q *Query) (to Addr, redirect bool)
+	Redirect func(q *ServerRequest) (to Addr, redirect bool)
 	// OnError, if set, is told of each reply that could not be sent and each MAD that could not be read.
 	// The Server carries on.
 	OnError func(error)
@@ -68,13 +68,13 @@ type Server struct {
 // NewServer returns a Server for the class, version and OUI of a.
 func NewServer(a Agent, cfg ServerConfig) *Server {
 	s := &Server{agent: a, cfg: cfg, methods: map[Method]bool{}}
-	s.cfg.Handlers = map[Route]Handler{}
+	s.cfg.Handlers = map[HandlerKey]Handler{}
 	if !a.Class.IsSMP() {
-		s.cfg.Handlers[Route{MethodGet, AttrClassPortInfo}] = s.getClassPortInfo
+		s.cfg.Handlers[HandlerKey{MethodGet, AttrClassPortInfo}] = s.getClassPortInfo
 	}
 	maps.Copy(s.cfg.Handlers, cfg.Handlers)
-	for route := range s.cfg.Handlers {
-		s.methods[route.Method] = true
+	for key := range s.cfg.Handlers {
+		s.methods[key.Method] = true
 	}
 	return s
 }
@@ -98,10 +98,10 @@ func (s *Server) Stats() ServerStats {
 	return s.stats
 }
 
-func (s *Server) serve(ctx context.Context, t Transport, redirect func(*Query) (Addr, bool)) error {
+func (s *Server) serve(ctx context.Context, t Transport, redirect func(*ServerRequest) (Addr, bool)) error {
 	var (
 		in  Packet
-		q   Query
+		q   ServerRequest
 		out = Packet{Data: make([]byte, Size)}
 	)
 	for {
@@ -136,11 +136,11 @@ func (s *Server) accepts(h *Header, wire []byte) bool {
 }
 
 // answer writes the reply to q over wire, and reports whether it is to be sent.
-func (s *Server) answer(ctx context.Context, q *Query, wire []byte, redirect func(*Query) (Addr, bool)) bool {
+func (s *Server) answer(ctx context.Context, q *ServerRequest, wire []byte, redirect func(*ServerRequest) (Addr, bool)) bool {
 	clear(wire)
 	h, answered := q.Header, q.Method != MethodSend
 	h.Method = q.Method.Response()
-	handler := s.cfg.Handlers[Route{q.Method, q.Attr}]
+	handler := s.cfg.Handlers[HandlerKey{q.Method, q.Attr}]
 	knownVersion := q.BaseVersion == baseVersion && q.ClassVersion == s.agent.ClassVersion
 
 	var to Addr
@@ -189,7 +189,7 @@ func (s *Server) putRedirection(wire []byte, to Addr) error {
 	return info.Encode(wire[s.agent.Class.DataOffset():])
 }
 
-func (s *Server) getClassPortInfo(_ context.Context, _ *Query, reply []byte) Status {
+func (s *Server) getClassPortInfo(_ context.Context, _ *ServerRequest, reply []byte) Status {
 	info := s.classPortInfo()
 	_ = info.Encode(reply[s.agent.Class.DataOffset()-HeaderSize:]) // it fits, and its fields are in range
 	return 0

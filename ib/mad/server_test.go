@@ -29,8 +29,8 @@ func ask(t *testing.T, s *Server, edit func(*Header, []byte)) []Packet {
 func TestServerAnswersByMethodAndAttribute(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		handled := 0
-		handler := func(context.Context, *Query, []byte) Status { handled++; return 0x0100 }
-		s := NewServer(vendorAgent, ServerConfig{Handlers: map[Route]Handler{{MethodGet, testAttr}: handler, {MethodSend, testAttr}: handler}})
+		handler := func(context.Context, *ServerRequest, []byte) Status { handled++; return 0x0100 }
+		s := NewServer(vendorAgent, ServerConfig{Handlers: map[HandlerKey]Handler{{MethodGet, testAttr}: handler, {MethodSend, testAttr}: handler}})
 		for want, edit := range map[Status]func(*Header, []byte){
 			0x0100:                  func(*Header, []byte) {},
 			0:                       func(h *Header, _ []byte) { h.Attr = AttrClassPortInfo },
@@ -55,7 +55,7 @@ func TestServerAnswersByMethodAndAttribute(t *testing.T) {
 
 func TestServerSpellsOutARedirectionsDefaults(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := NewServer(vendorAgent, ServerConfig{Redirect: func(q *Query) (Addr, bool) { return Addr{LID: q.From.LID + 1}, true }})
+		s := NewServer(vendorAgent, ServerConfig{Redirect: func(q *ServerRequest) (Addr, bool) { return Addr{LID: q.From.LID + 1}, true }})
 		sent := ask(t, s, func(*Header, []byte) {})
 		require.Len(t, sent, 1)
 		assert.Equal(t, StatusRedirect, headerOf(sent[0]).Status)
@@ -68,7 +68,7 @@ func TestServerReportsWhatItCannotSendAndCarriesOn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var reported []error
 		s := NewServer(perfAgent, ServerConfig{
-			Redirect: func(q *Query) (Addr, bool) { return Addr{}, q.From.LID == 2 },
+			Redirect: func(q *ServerRequest) (Addr, bool) { return Addr{}, q.From.LID == 2 },
 			OnError:  func(err error) { reported = append(reported, err) },
 		})
 		w := newWire(func(*wire, Packet) error { return ErrPortDown })
