@@ -1,74 +1,131 @@
-// Package ibtest is a simulated subnet for tests, with real ib Clients on it.
 package ibtest
 
 import (
-	"context"
+	"errors"
+	"io"
 	"sync"
 
 	"github.com/madrigal-ib/madrigal/ib"
 	"github.com/madrigal-ib/madrigal/ib/mad"
-	"github.com/madrigal-ib/madrigal/internal/config"
-	"github.com/madrigal-ib/madrigal/internal/rundir"
 	"github.com/madrigal-ib/madrigal/internal/testfabric"
+	"github.com/madrigal-ib/madrigal/internal/testfabric/host"
 )
+
+// TB is the part of testing.TB that this package uses, so that a program can import it without package testing.
+type TB interface {
+	Helper()
+	Cleanup(func())
+	Errorf(format string, args ...any)
+	Fatalf(format string, args ...any)
+}
 
 // Config describes a fabric. The zero value gives four nodes.
 type Config struct {
-	// Nodes is the number of adapters. The SM runs on node 0.
+	// Nodes is the number of adapters, at most 48,900.
 	Nodes int
+	// Topology, instead of Nodes, is the output of ibnetdiscover: at most 64 MiB, in any Unicode encoding and with any
+	// line ends. Each cabled port of an adapter becomes a node, in order, with its name, GUID, LID and rate.
+	Topology io.Reader
+	// Seed drives the chances of [Faults].
+	Seed uint64
 }
 
 // A Fabric is a simulated subnet. It is safe for concurrent use.
 type Fabric struct {
-	sim *testfabric.Fabric
+	sim     *testfabric.Fabric
+	test    TB // nil outside a test
+	runDirs runDirs[int]
 
-	mu      sync.Mutex // guards the rest
-	folders map[int]*rundir.Memory
-	clients []*ib.Client
+	mu        sync.Mutex                   // guards the rest
+	processes map[*ib.Client]*host.Process // nil once closed
+	mistake   error                        // the first, outside a test
 }
 
-// NewFabric makes a subnet whose ports are all active.
+// New is NewFabric for a test: an error ends the test, and the end of the test closes the fabric.
+func New(t TB, cfg Config) *Fabric {
+	t.Helper()
+	f, err := NewFabric(cfg)
+	if err != nil {
+		t.Fatalf("%v", err)
+		return nil
+	}
+	f.test = t
+	t.Cleanup(func() { _ = f.Close() }) // its mistakes have failed the test already
+	return f
+}
+
+// NewFabric makes a subnet whose ports are all active. An error in a Topology names the line.
 func NewFabric(cfg Config) (*Fabric, error) {
-	sim := testfabric.Config{Nodes: cfg.Nodes}
-	if err := sim.Validate(); err != nil {
-		return nil, err
+	sim := testfabric.Config{Nodes: cfg.Nodes, Seed: cfg.Seed, LogLimit: -1}
+	var err error
+	switch {
+	case cfg.Topology != nil && cfg.Nodes != 0:
+		err = errors.New("both Nodes and Topology are set; give one of them")
+	case cfg.Topology != nil:
+		sim.Topology, err = testfabric.ParseTopology(cfg.Topology)
 	}
-	return &Fabric{sim: testfabric.New(sim), folders: map[int]*rundir.Memory{}}, nil
-}
-
-// Open returns a client on a node, as another process there would get.
-func (f *Fabric) Open(ctx context.Context, node int, opts ...ib.Option) (*ib.Client, error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.folders[node] == nil {
-		f.folders[node] = new(rundir.Memory)
-	}
-	c, err := ib.Open(ctx, append(opts[:len(opts):len(opts)], func(c *config.Config) {
-		c.Port, c.Folder = f.sim.Port(node), f.folders[node].Process()
-	})...)
 	if err == nil {
-		f.clients = append(f.clients, c)
+		err = sim.Validate()
 	}
-	return c, err
+	if err != nil {
+		return nil, &mad.OpError{Op: "make a simulated fabric", Err: err}
+	}
+	return &Fabric{sim: testfabric.New(sim), processes: map[*ib.Client]*host.Process{}}, nil
 }
 
-// Port returns a new handle on a node's port, for packages mad, sa and cm.
-func (f *Fabric) Port(node int) mad.Port { return f.sim.Port(node) }
+// Close ends the subnet at once, with the clients and ports that are still open. It may be repeated.
+func (f *Fabric) Close() error {
+	f.mu.Lock()
+	processes, mistake := f.processes, f.mistake
+	f.processes = nil
+	f.mu.Unlock()
+	err := f.sim.Close()
+	for _, p := range processes {
+		p.Kill()
+	}
+	return errors.Join(mistake, err)
+}
+
+// Nodes returns the number of nodes.
+func (f *Fabric) Nodes() int { return f.sim.Nodes() }
 
 // LID returns a node's base LID.
-func (f *Fabric) LID(node int) mad.LID { return f.sim.LID(node) }
+func (f *Fabric) LID(node int) mad.LID {
+	if !f.accept(f.checkNode("read the LID", node)) {
+		return 0
+	}
+	return f.sim.LID(node)
+}
+
+// GID returns a node's GID.
+func (f *Fabric) GID(node int) mad.GID {
+	if !f.accept(f.checkNode("read the GID", node)) {
+		return mad.GID{}
+	}
+	return f.sim.GID(node)
+}
+
+// Description returns the NodeDescription of a node's adapter.
+func (f *Fabric) Description(node int) string {
+	if !f.accept(f.checkNode("read the description", node)) {
+		return ""
+	}
+	return f.sim.Description(node)
+}
+
+// Port returns a new handle on a node's port, for packages mad, sa and cm. If there is no such node, the handle's
+// methods say so.
+func (f *Fabric) Port(node int) mad.Port {
+	if err := f.checkNode("open a port", node); !f.accept(err) {
+		return absentPort{err}
+	}
+	return f.sim.Port(node)
+}
 
 // QP opens a datagram queue pair above QP1, as an application would through verbs.
 func (f *Fabric) QP(node int, qpn, qkey uint32) (mad.Transport, error) {
-	return f.sim.QP(node, qpn, qkey)
-}
-
-// Close closes the clients and ends the subnet.
-func (f *Fabric) Close() error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for _, c := range f.clients {
-		_ = c.Close()
+	if err := f.checkNode("open a QP", node); err != nil {
+		return nil, err
 	}
-	return f.sim.Close()
+	return f.sim.QP(node, qpn, qkey)
 }

@@ -1,0 +1,87 @@
+package ibtest
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/madrigal-ib/madrigal/ib"
+	"github.com/madrigal-ib/madrigal/ib/mad"
+	"github.com/madrigal-ib/madrigal/internal/rundir"
+	"github.com/madrigal-ib/madrigal/internal/testfabric/host"
+)
+
+// cleanupPatience keeps a test that ends with its faults still set from waiting long for the SA.
+const cleanupPatience = time.Second
+
+// runDirs has a run directory in memory for each port.
+type runDirs[Port comparable] struct {
+	mu   sync.Mutex // guards dirs
+	dirs map[Port]*rundir.Memory
+}
+
+// enter returns a new process's view of a port's directory.
+func (r *runDirs[Port]) enter(port Port) *rundir.Process {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.dirs == nil {
+		r.dirs = map[Port]*rundir.Memory{}
+	}
+	if r.dirs[port] == nil {
+		r.dirs[port] = new(rundir.Memory)
+	}
+	return r.dirs[port].Process()
+}
+
+// Client is Open for a test: an error ends the test, and the end of the test closes the client.
+func (f *Fabric) Client(t TB, node int, opts ...ib.Option) *ib.Client {
+	t.Helper()
+	c, err := f.Open(context.Background(), node, opts...)
+	if err != nil {
+		t.Fatalf("%v", err)
+		return nil
+	}
+	t.Cleanup(func() {
+		ctx, cancel := context.WithTimeout(context.Background(), cleanupPatience)
+		defer cancel()
+		_ = c.Shutdown(ctx) // records left at a simulated SA harm nobody
+	})
+	return c
+}
+
+// Open returns a client on a node, as another process there would get: the clients of a node share one agent.
+// The options ib.WithPort and ib.WithRunDir have no effect.
+func (f *Fabric) Open(ctx context.Context, node int, opts ...ib.Option) (*ib.Client, error) {
+	const op = "open a client"
+	if err := f.checkNode(op, node); err != nil {
+		return nil, err
+	}
+	p, err := host.Start(ctx, f.sim.Port(node), f.runDirs.enter(node), opts...)
+	if err != nil {
+		return nil, err
+	}
+	f.mu.Lock()
+	closed := f.processes == nil
+	if !closed {
+		f.processes[p.Client] = p
+	}
+	f.mu.Unlock()
+	if closed {
+		p.Kill()
+		return nil, &mad.OpError{Op: op, Err: mad.ErrClosed}
+	}
+	return p.Client, nil
+}
+
+// Crash ends a client as SIGKILL would end its process: it releases nothing and tells no one. The node's other
+// clients, or the next one opened there, clean up after it.
+func (f *Fabric) Crash(c *ib.Client) {
+	f.mu.Lock()
+	p, closed := f.processes[c], f.processes == nil
+	f.mu.Unlock()
+	if p != nil {
+		p.Kill()
+	} else if !closed {
+		f.accept(invalid("crash a client", "this fabric did not open it"))
+	}
+}

@@ -1,0 +1,19 @@
+// Package ibtest is a simulated InfiniBand subnet for tests, with real ib Clients on it. It needs no hardware, root
+// or files, and works on any OS.
+//
+//	fabric := ibtest.New(t, ibtest.Config{})
+//	client := fabric.Client(t, 1)
+//	_, err := client.Join(t.Context(), ib.Group{MGID: mgid, Create: &ib.GroupParams{}})
+//	require.NoError(t, err)
+//	require.Len(t, fabric.Members(mgid), 1)
+//
+// A node is one port of an adapter. Nodes are numbered from 0, where the SM starts. The SM and SA imitate OpenSM,
+// quirks included. Only management datagrams are carried: there is no multicast traffic, and no routing.
+//
+// Inside a testing/synctest bubble, time-outs, leases and recoveries take no real time. Make the Fabric inside it.
+//
+// A method with no error result that gets a bad argument, such as a node that does not exist, does nothing and
+// returns zero. It fails the test that was given to [New], or else [Fabric.Close] returns the mistake.
+//
+// [Ibsim] puts clients on the ibsim simulator instead, where the SM is the real OpenSM.
+package ibtest
