@@ -1,0 +1,74 @@
+// Pathcache shows the path cache answering without the SA, and being corrected when a path goes stale.
+// With no arguments it needs no hardware. See docs/paths.md and docs/snooping.md.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/madrigal-ib/madrigal/ib/mad"
+	"github.com/madrigal-ib/madrigal/ib/sa"
+)
+
+const usage = `Usage: pathcache                     run on a simulated fabric
+       pathcache --port PORT GID...  until interrupted, print the cached path to each GID whenever it changes
+
+On a real port, connections that fail correct the cache through eBPF, which needs root.
+
+Example: sudo pathcache --port mlx5_0:1 fe80::2:c903:a1:b2c3
+`
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	status := run(ctx, os.Args[1:], os.Stdout, os.Stderr)
+	stop()
+	os.Exit(status)
+}
+
+func run(ctx context.Context, args []string, out, errOut io.Writer) (status int) {
+	port, gids, err := parseArgs(args)
+	switch {
+	case errors.Is(err, flag.ErrHelp):
+		fmt.Fprint(out, usage)
+		return 0
+	case err != nil:
+		fmt.Fprintf(errOut, "pathcache: %s\n%s", mad.Printable(err.Error()), usage)
+		return 2
+	case port == "":
+		err = simulated(ctx, out)
+	default:
+		err = follow(ctx, port, gids, out)
+	}
+	if err != nil {
+		fmt.Fprintln(errOut, "pathcache:", mad.Printable(err.Error()))
+		return 1
+	}
+	return 0
+}
+
+func parseArgs(args []string) (port string, gids []mad.GID, err error) {
+	flags := flag.NewFlagSet("pathcache", flag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	flags.StringVar(&port, "port", "", "")
+	for err = flags.Parse(args); err == nil && flags.NArg() > 0; err = flags.Parse(flags.Args()[1:]) {
+		gid, err := mad.ParseGID(flags.Arg(0))
+		if err != nil {
+			return "", nil, err
+		}
+		gids = append(gids, gid)
+	}
+	if err == nil && len(args) > 0 && (port == "" || len(gids) == 0) {
+		err = errors.New("a real fabric needs both --port and a destination GID")
+	}
+	return port, gids, err
+}
+
+func describe(p *sa.PathRecord) string {
+	return fmt.Sprintf("%v is at LID %v, SL %d, MTU %v", p.DGID, p.DLID, p.SL, p.MTU)
+}
