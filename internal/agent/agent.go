@@ -48,16 +48,6 @@ type Config struct {
 	DeferDeletes time.Duration
 }
 
-// Stats counts since the agent started.
-type Stats struct {
-	Entries                     int
-	Requests, Sent, Timeouts    uint64
-	Probes, Recoveries, Reports uint64
-	// NoEvents is why port events are not live, or empty if they are.
-	NoEvents      string
-	ProbeInterval time.Duration
-}
-
 // An Agent serves one port.
 type Agent struct {
 	port     mad.Port
@@ -133,66 +123,6 @@ func New(port mad.Port, cfg Config) (*Agent, error) {
 	return a, nil
 }
 
-// Drain waits until every released record is deleted, or the SA is known to be out of reach, or ctx ends. With a
-// patience, it also gives up when nothing finishes for that long. It returns how many records are left to delete.
-func (a *Agent) Drain(ctx context.Context, patience time.Duration) int {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	var doomed []*entry
-	for _, e := range a.entries {
-		if a.deleting(e) {
-			doomed = append(doomed, e)
-		}
-	}
-	for stalled := false; len(doomed) > 0; {
-		if !a.deleting(doomed[0]) {
-			doomed = doomed[1:]
-			continue
-		}
-		if stalled || a.releasesMustWait() {
-			break
-		}
-		if a.progress == nil {
-			a.progress = make(chan struct{})
-		}
-		progress := a.progress
-		a.mu.Unlock()
-		stalled = !Await(ctx, progress, patience)
-		a.mu.Lock()
-	}
-	left := 0
-	for _, e := range doomed {
-		if a.deleting(e) {
-			left++
-		}
-	}
-	return left
-}
-
-// Await reports whether done was closed before ctx ended and, unless it is 0, before patience ran out.
-func Await(ctx context.Context, done <-chan struct{}, patience time.Duration) bool {
-	var expired <-chan time.Time
-	if patience > 0 {
-		timer := time.NewTimer(patience)
-		defer timer.Stop()
-		expired = timer.C
-	}
-	select {
-	case <-done:
-		return true
-	case <-expired:
-	case <-ctx.Done():
-	}
-	return false
-}
-
-func (a *Agent) noteProgress() {
-	if a.progress != nil {
-		close(a.progress)
-		a.progress = nil
-	}
-}
-
 // Close stops the agent and leaves the SA as it is. Checkpoint still works afterwards.
 func (a *Agent) Close() {
 	a.mu.Lock()
@@ -212,60 +142,6 @@ func (a *Agent) Close() {
 			delete(a.entries, key)
 		}
 	}
-}
-
-// Stats returns the counters.
-func (a *Agent) Stats() Stats {
-	sent := a.sa.Stats()
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	s := a.stats
-	s.Entries, s.ProbeInterval = len(a.entries), a.probeInterval
-	s.Requests, s.Sent, s.Timeouts = sent.Requests, sent.Sent, sent.Timeouts
-	if a.view.NoEvents != nil {
-		s.NoEvents = a.view.NoEvents.Error()
-	}
-	return s
-}
-
-// A Row describes one key to people.
-type Row struct {
-	// Wish has the parts that are wanted, and a service's record without its ServiceKey.
-	Wish Wish
-	// State is that of the oldest hold. With no Holders, the key awaits its Delete.
-	State   State
-	Holders []ClientID
-}
-
-// Rows lists what is held or about to be deleted.
-func (a *Agent) Rows() []Row {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	rows := make([]Row, 0, len(a.entries))
-	for _, e := range a.entries {
-		if len(e.holds) == 0 && !a.deleting(e) {
-			continue
-		}
-		row := Row{Wish: Wish{Key: e.key, Parts: e.maybe}, State: State{Record: e.record, Fault: a.outage}}
-		if len(e.holds) > 0 {
-			row.Wish.Parts, _ = e.wanted()
-			row.State = a.stateOf(e.holds[0])
-		}
-		if e.key.Kind == Service {
-			r := ServiceRecord(e.record)
-			if len(e.holds) > 0 {
-				r = ServiceRecord(e.holds[0].wish.Record)
-			}
-			r.Key = [16]byte{}
-			public, _ := ServiceWish(r)
-			row.State.Record = public.Record
-		}
-		for _, h := range e.holds {
-			row.Holders = append(row.Holders, h.client.id)
-		}
-		rows = append(rows, row)
-	}
-	return rows
 }
 
 func (a *Agent) now() moment { return time.Since(a.born) + 1 }

@@ -2,6 +2,9 @@ package agent
 
 import "errors"
 
+// errUnheard bounds the wait of a first registration that an otherwise live SA ignores.
+var errUnheard = reword("the SA is not answering this request; check the SM's log", ErrNoSA)
+
 // announce grants or refuses the first registrations that e's state decides, and tells every holder what is new.
 func (a *Agent) announce(e *entry) {
 	source := a.sourceOf(e)
@@ -31,6 +34,8 @@ func (a *Agent) stateOf(h *hold) State {
 	switch confirmed := source.confirmed.has(h.wish.Parts); {
 	case !h.granted && h.waiting && a.outage == nil:
 		return State{Fault: e.loss}
+	case !h.granted && source.unheard && a.outage == nil:
+		return State{Fault: errUnheard}
 	case !h.granted:
 		return State{Fault: a.outage}
 	case confirmed && !a.silent:

@@ -21,8 +21,10 @@ type entry struct {
 	busy, overtaken bool
 	// failed stops the restoring of this entry until the subnet changes.
 	failed bool
-	tries  uint8 // refusals in a row that waiting may mend
-	lane   lane
+	// unheard says that the last job got no answer.
+	unheard bool
+	tries   uint8 // refusals in a row that waiting may mend
+	lane    lane
 
 	holds []*hold
 	// record is the SA's last answer.
@@ -74,6 +76,11 @@ func (e *entry) wanted() (all, granted Parts) {
 	return all, granted
 }
 
+// wants reports whether a Set for w still serves a holder. A service may have passed to one with another record.
+func (e *entry) wants(w Wish) bool {
+	return len(e.holds) > 0 && (e.key.Kind != Service || e.holds[0].wish.Record == w.Record)
+}
+
 func (e *entry) establish(h *hold) {
 	h.granted, h.waiting = true, false
 	e.flags |= h.wish.Flags & (Create | LeaveIPoIB)
@@ -101,5 +108,8 @@ func (e *entry) residueWish() Wish {
 // keptForKernel reports whether the port must stay in the group after the last release.
 func (e *entry) keptForKernel() bool { return isIPoIB(e.key) && e.flags&LeaveIPoIB == 0 }
 
-// evictable reports whether the SA may drop this record in the normal course, when the last full member leaves.
-func (e *entry) evictable() bool { return e.key.Kind == Multicast && e.confirmed&creatorParts == 0 }
+// evictable reports whether the SA may drop this record in the normal course: when the last full member leaves, or
+// the kernel does.
+func (e *entry) evictable() bool {
+	return e.key.Kind == Multicast && e.confirmed&creatorParts == 0 || isIPoIB(e.key)
+}

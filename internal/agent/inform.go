@@ -77,11 +77,11 @@ func (i inform) set(x *exchange, j *job) (string, Parts, error) {
 	return "", whole, err
 }
 
-func (i inform) remove(x *exchange, j *job) error {
+func (i inform) remove(x *exchange, j *job) (bool, error) {
 	if err := i.send(x, j.key, false); !errors.Is(err, sa.StatusInvalid) {
-		return err
+		return true, err
 	}
-	return nil
+	return false, nil
 }
 
 // probe reads the port's subscriptions, because the SA cannot select one by its trap.

@@ -25,7 +25,7 @@ type kind interface {
 	// set returns the SA's record and the parts that the port now has.
 	set(x *exchange, j *job) (record string, have Parts, err error)
 	// remove succeeds if the SA is left without j.parts, whether or not it had them.
-	remove(x *exchange, j *job) error
+	remove(x *exchange, j *job) (had bool, err error)
 	probe(x *exchange, j *job) (present bool, err error)
 }
 

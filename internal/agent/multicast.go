@@ -279,7 +279,7 @@ func (m multicast) lookUp(x *exchange, key Key) (record string, exists bool, err
 	return string(x.reply.Data[:memberRecordSz]), true, nil
 }
 
-func (m multicast) remove(x *exchange, j *job) error {
+func (m multicast) remove(x *exchange, j *job) (had bool, err error) {
 	leave := func(parts Parts) (held bool, err error) {
 		err = m.send(x, mad.MethodDelete, joinMask, j.key, parts, sa.MCMemberRecord{})
 		if errors.Is(err, sa.StatusInvalid) || errors.Is(err, sa.StatusNoRecords) {
@@ -288,19 +288,26 @@ func (m multicast) remove(x *exchange, j *job) error {
 		return true, err
 	}
 	if held, err := leave(j.parts); held || !j.parts.several() {
-		return err
+		return held, err
 	}
 	// One bit that the port lacks makes the SA refuse them all.
 	for _, part := range leaveOrder {
 		if j.parts.has(part) {
-			if _, err := leave(part); err != nil {
-				return err
+			held, err := leave(part)
+			if had = had || held; err != nil {
+				return had, err
 			}
 		}
 	}
-	return nil
+	return had, nil
 }
 
+// probe does not count a membership in a group that was made anew, as the kernel or a late Set can have done.
 func (m multicast) probe(x *exchange, j *job) (bool, error) {
-	return found(m.send(x, mad.MethodGet, memberMask, j.key, 0, sa.MCMemberRecord{}))
+	err := m.send(x, mad.MethodGet, memberMask, j.key, 0, sa.MCMemberRecord{})
+	var got sa.MCMemberRecord
+	if err == nil && got.Decode(x.reply.Data) == nil {
+		return got.MLID == GroupRecord(j.record).MLID, nil
+	}
+	return found(err)
 }

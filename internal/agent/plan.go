@@ -126,7 +126,7 @@ func (a *Agent) unwanted(e *entry) Parts {
 	case e.key.Kind == Inform && !a.subscriptionIsSpare(e):
 		return 0
 	case wanted == 0 || e.key.Kind == Inform:
-		return e.maybe
+		return e.residue() // leaving as a FullMember without a straggler's bits would leak the group
 	}
 	return e.kind().droppable(e.maybe&^wanted, e.confirmed)
 }
@@ -140,13 +140,13 @@ func (a *Agent) deleting(e *entry) bool {
 }
 
 // settle acts on the stragglers whose time is up: a Set that may have overtaken its Delete is deleted again, and a
-// Delete that may have overtaken its Set is checked for.
+// Delete that may have overtaken its Set is checked for. So is a Set that could hide the loss of other parts.
 func (e *entry) settle(now moment) {
 	if e.late.until == 0 || now < e.late.until {
 		return
 	}
 	e.maybe |= e.late.sets
-	if e.confirmed&e.late.deletes != 0 {
+	if e.confirmed != 0 && (e.late.deletes != 0 || !e.late.inherited && !e.confirmed.has(e.late.sets)) {
 		e.verify, e.doubted = true, true
 	}
 	e.late = stragglers{}
@@ -163,17 +163,20 @@ func (a *Agent) review(e *entry) {
 }
 
 func (a *Agent) reviewOne(e *entry) {
+	now := a.now()
+	a.expireLease(e, now)
 	a.announce(e)
 	if len(a.releases) > 0 && !a.deleting(e) {
 		a.acknowledgeReleases(e)
 	}
 	if e.confirmed == 0 || len(e.holds) == 0 {
 		a.stopProbing(e)
+	} else {
+		a.keepProbing(e)
 	}
 	if e.busy {
 		return
 	}
-	now := a.now()
 	e.settle(now)
 	j, due := a.plan(e, now)
 	a.place(e, j, due)

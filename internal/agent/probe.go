@@ -7,11 +7,14 @@ import (
 
 var errProbeMissed = reword("the SA no longer has the record, and gave no notice", ErrForgotten)
 
+// kernelGroups is the rotation of IPoIB's groups. The kernel restores those itself, so they cannot vouch for others.
+const kernelGroups Kind = 0
+
 // A prober finds an SA that has forgotten without telling. It asks for one record at a time, taking the kinds in
 // turn, and within a kind the record that was verified longest ago: if anything predates a restart, that does.
 type prober struct {
 	probeInterval time.Duration
-	// rotation has the confirmed entries of each kind, least recently verified first.
+	// rotation has the confirmed entries of each kind, and of kernelGroups, least recently verified first.
 	rotation [kindLimit]list.List
 	lastKind Kind
 
@@ -20,18 +23,24 @@ type prober struct {
 	evicted bool
 }
 
+func (p *prober) rotationOf(e *entry) *list.List {
+	if isIPoIB(e.key) {
+		return &p.rotation[kernelGroups]
+	}
+	return &p.rotation[e.key.Kind]
+}
+
 // verified notes that the SA had e's record at some time after since.
 func (a *Agent) verified(e *entry, since moment) {
-	e.verifiedAt, a.knocks = since, 0
-	// The kernel restores its own groups, so they would vouch for an SA that has lost ours.
-	if isIPoIB(e.key) && a.rotation[Multicast].Len() > 1 {
-		a.stopProbing(e)
-		return
-	}
-	if l := &a.rotation[e.key.Kind]; e.probed == nil {
-		e.probed = l.PushBack(e)
-	} else {
-		l.MoveToBack(e.probed)
+	e.verifiedAt = since
+	a.keepProbing(e)
+	a.rotationOf(e).MoveToBack(e.probed)
+}
+
+// keepProbing puts e in its rotation. One that was released and taken again goes first, as it has not been watched.
+func (a *Agent) keepProbing(e *entry) {
+	if e.probed == nil {
+		e.probed = a.rotationOf(e).PushFront(e)
 	}
 	if a.probeAt == 0 && a.probeInterval > 0 {
 		a.lastProbe = a.now()
@@ -43,7 +52,7 @@ func (a *Agent) scheduleProbe(now moment) {
 	a.probeAt = now + between(a.probeInterval*2/3, a.probeInterval*4/3)
 }
 
-func (a *Agent) stopProbing(e *entry) { unlink(&a.rotation[e.key.Kind], &e.probed) }
+func (a *Agent) stopProbing(e *entry) { unlink(a.rotationOf(e), &e.probed) }
 
 // oldest returns the best witness of a kind, or nil.
 func (a *Agent) oldest(k Kind) *entry {
@@ -52,16 +61,13 @@ func (a *Agent) oldest(k Kind) *entry {
 		return nil
 	}
 	e, _ := front.Value.(*entry)
-	if next := front.Next(); next != nil && isIPoIB(e.key) {
-		e, _ = next.Value.(*entry)
-	}
 	return e
 }
 
 func (a *Agent) witnesses() (jobs []job) {
-	for k := Multicast; k < kindLimit; k++ {
+	for k := range kindLimit {
 		if e := a.oldest(k); e != nil {
-			jobs = append(jobs, job{op: opProbe, key: e.key})
+			jobs = append(jobs, job{op: opProbe, key: e.key, record: e.record})
 		}
 	}
 	return jobs
@@ -75,19 +81,24 @@ func (a *Agent) probeNext(now moment) {
 		if e == nil {
 			continue
 		}
-		if telling := e.verifiedAt <= a.lastProbe && !isIPoIB(e.key); telling || choice == nil {
+		if telling := e.verifiedAt <= a.lastProbe; telling || choice == nil {
 			if choice = e; telling {
 				break
 			}
 		}
 	}
-	if choice == nil {
+	shared := a.oldest(kernelGroups)
+	if choice == nil && shared == nil {
 		a.probeAt = 0
 		return
 	}
-	a.lastKind, a.lastProbe = choice.key.Kind, now
+	if choice != nil {
+		a.lastKind = choice.key.Kind
+	}
+	a.lastProbe = now
 	a.scheduleProbe(now)
 	a.askFor(choice)
+	a.askFor(shared)
 }
 
 func (a *Agent) askFor(e *entry) {
@@ -115,10 +126,8 @@ func (a *Agent) probed(e *entry, present bool) {
 	a.evicted = false
 	a.verified(e, min(a.now(), max(a.lastProbe, e.verifiedAt)))
 	if e.doubted {
-		// A probe sees neither single JoinState bits nor which holder's record a service has.
-		if e.doubted = false; e.confirmed.several() || e.key.Kind == Service {
-			e.confirmed = 0
-		}
+		// A probe sees neither single JoinState bits, nor whose record a service has, nor a subscription's LID.
+		e.doubted, e.confirmed = false, 0
 	}
 }
 
@@ -134,7 +143,11 @@ func (a *Agent) foundMissing(e *entry) {
 		a.evicted, e.doubted = false, false
 		a.loseAll(e.key.Kind, errProbeMissed)
 	}
-	for k := Multicast; k < kindLimit; k++ {
+	a.askForWitnesses()
+}
+
+func (a *Agent) askForWitnesses() {
+	for k := range kindLimit {
 		a.askFor(a.oldest(k))
 	}
 }

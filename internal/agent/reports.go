@@ -27,8 +27,10 @@ type Report struct {
 
 // reports is the port's one receiver of Reports.
 type reports struct {
-	transport    mad.Transport
-	overlapUntil moment
+	transport mad.Transport
+	// lingering has the time until which each deleted subscription's Reports may arrive; lingerUntil is the latest.
+	lingering   map[uint16]moment
+	lingerUntil moment
 	// twins are the recent notices that two subscriptions may each have reported.
 	twins []twin
 }
@@ -108,7 +110,7 @@ func (a *Agent) fanOut(r Report) {
 	if n.Trap == AllTraps {
 		specific = nil
 	}
-	if a.reports.isTwin(r, &n, a.now(), a.overlaps(specific)) {
+	if a.reports.isTwin(r, &n, a.now(), a.overlaps(n.Trap)) {
 		return
 	}
 	for _, e := range [...]*entry{specific, a.informs[AllTraps]} {

@@ -91,7 +91,7 @@ func (a *Agent) dispatch() {
 			a.starting++
 			a.running.Go(a.work)
 		}
-	case a.knocking || a.queued() == 0 && !a.silent:
+	case a.knocking || a.queued() == 0 && (!a.silent || a.holds == 0):
 	case a.now() < a.knockAt:
 		sooner(a.knockAt)
 	default:

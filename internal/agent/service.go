@@ -130,7 +130,7 @@ func (s service) set(x *exchange, j *job) (string, Parts, error) {
 	return j.wish.Record, whole, err
 }
 
-func (s service) remove(x *exchange, j *job) error {
+func (s service) remove(x *exchange, j *job) (bool, error) {
 	// An SA that enforces the ServiceKey wants it, and the name, here too.
 	r := ServiceRecord(j.record)
 	r = sa.ServiceRecord{Key: r.Key, Name: r.Name}
@@ -139,8 +139,7 @@ func (s service) remove(x *exchange, j *job) error {
 	if r.Key != [16]byte{} {
 		mask = mustMask(r.Mask())
 	}
-	_, err := found(s.send(x, mad.MethodDelete, mask, &r))
-	return err
+	return found(s.send(x, mad.MethodDelete, mask, &r))
 }
 
 func (s service) probe(x *exchange, j *job) (bool, error) {

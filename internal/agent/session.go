@@ -246,7 +246,7 @@ func (a *Agent) removeHold(h *hold) {
 	delete(h.client.holds, h.serial)
 	a.holds--
 	if len(e.holds) == 0 {
-		e.loss, e.failed, e.tries, e.retryAt = nil, false, 0, 0
+		e.loss, e.failed, e.unheard, e.tries, e.retryAt = nil, false, false, 0, 0
 		e.flags &^= Create
 	}
 }

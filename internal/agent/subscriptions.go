@@ -81,15 +81,24 @@ func (a *Agent) forgetIfGone(e *entry) {
 	}
 }
 
-// overlaps reports whether the SA may send, or may just have sent, two Reports for one notice of e's trap.
-func (a *Agent) overlaps(e *entry) bool {
-	all := a.entries[wildcardKey]
-	return a.now() < a.reports.overlapUntil || e != nil && e.maybe != 0 && all != nil && all.maybe != 0
+// overlaps reports whether the SA may send, or may just have sent, two Reports for one notice of a trap.
+func (a *Agent) overlaps(trap uint16) bool {
+	mayReport := func(trap uint16) bool {
+		e := a.informs[trap]
+		return e != nil && e.residue() != 0 || a.now() < a.reports.lingering[trap]
+	}
+	return trap != AllTraps && mayReport(AllTraps) && mayReport(trap)
 }
 
-// noteUnsubscribing extends the overlap past the Delete that ends it, for Reports that are already on their way.
-func (a *Agent) noteUnsubscribing(e *entry, j *job) {
-	if all := a.entries[wildcardKey]; j.op == opDelete && e.key.Kind == Inform && all != nil && len(a.informs) > 1 {
-		a.reports.overlapUntil = a.now() + twinWindow
+// noteUnsubscribed extends an overlap past the Delete that ends it, for Reports that are already on their way.
+func (a *Agent) noteUnsubscribed(j *job) {
+	if j.op != opDelete || j.key.Kind != Inform {
+		return
 	}
+	now := a.now()
+	if now > a.reports.lingerUntil {
+		a.reports.lingering = map[uint16]moment{}
+	}
+	a.reports.lingerUntil = now + twinWindow
+	a.reports.lingering[j.key.Trap()] = a.reports.lingerUntil
 }

@@ -15,6 +15,9 @@ const (
 	// With live events, reading the state is only a second line of defence.
 	ticksWithEvents = 4
 	pollWhileGone   = Tick / 3
+	// The verbs device appears a moment after its port, or whenever someone loads its module.
+	eagerListens   = 8
+	ticksPerListen = 20
 )
 
 // UntilTick returns the time to the next multiple of period.
@@ -53,6 +56,8 @@ type Watch struct {
 	port   mad.Port
 	events mad.Watcher
 	view   View
+	// deafPolls counts the readings since the port returned or its events stopped.
+	deafPolls int
 }
 
 // Start returns the port's state. No later event is missed, provided that Run follows.
@@ -95,6 +100,7 @@ func (w *Watch) read() {
 	wasGone := w.view.Err != nil
 	w.view.Attr, w.view.Err = w.port.Attr()
 	if wasGone && w.view.Err == nil && w.events == nil {
+		w.deafPolls = 0
 		w.listen()
 		w.view.Attr, w.view.Err = w.port.Attr()
 	}
@@ -113,8 +119,8 @@ func (w *Watch) wait(ctx context.Context) (mad.Event, error) {
 	defer cancel()
 	if w.events == nil {
 		<-ctx.Done()
-		if w.view.Err == nil && errors.Is(w.view.NoEvents, mad.ErrPortGone) {
-			w.listen() // the verbs device appears a moment after the port
+		if w.deafPolls++; w.view.Err == nil && (w.deafPolls <= eagerListens || w.deafPolls%ticksPerListen == 0) {
+			w.listen()
 		}
 		return 0, nil
 	}
@@ -136,5 +142,5 @@ func (w *Watch) deafen(why error) {
 	if w.events != nil {
 		_ = w.events.Close()
 	}
-	w.events, w.view.NoEvents = nil, why
+	w.events, w.view.NoEvents, w.deafPolls = nil, why, 0
 }
