@@ -54,9 +54,11 @@ func NewRequest(method mad.Method, rec Record, zeroes ...any) (Request, error) {
 	switch r := rec.(type) {
 	case *PathRecord:
 		c := *r
+		c.MTU, c.Rate = besideBest(c.MTUSelector, c.MTU, MTU256), besideBest(c.RateSelector, c.Rate, Rate2_5)
 		rec, mask = &c, completeSelectors(mask, pathSelectorBits, &c.MTUSelector, &c.RateSelector, &c.PacketLifeTimeSelector)
 	case *MCMemberRecord:
 		c := *r
+		c.MTU, c.Rate = besideBest(c.MTUSelector, c.MTU, MTU256), besideBest(c.RateSelector, c.Rate, Rate2_5)
 		rec, mask = &c, completeSelectors(mask, groupSelectorBits, &c.MTUSelector, &c.RateSelector, &c.PacketLifeTimeSelector)
 	}
 	req := Request{Method: method, Attr: rec.Attr(), Mask: mask, Data: make([]byte, rec.Size())}
@@ -76,6 +78,14 @@ var (
 	pathSelectorBits, _  = (&PathRecord{MTUSelector: Best, RateSelector: Best, PacketLifeTimeSelector: Best}).Mask()
 	groupSelectorBits, _ = (&MCMemberRecord{MTUSelector: Best, RateSelector: Best, PacketLifeTimeSelector: Best}).Mask()
 )
+
+// besideBest returns the value to send. Best makes it meaningless, but OpenSM refuses a code that is not valid anyway.
+func besideBest[T MTU | Rate](selector Selector, value, valid T) T {
+	if selector == Best {
+		return valid
+	}
+	return value
+}
 
 // completeSelectors masks the missing half of a selector and its value, since OpenSM ignores either half alone.
 // The selectors come in wire order.
