@@ -26,6 +26,17 @@ type resolvingFor struct{ client *Client }
 
 var errResolveRedirected = errors.New("the request that looks up the path is itself redirected to a GID")
 
+// A lookupError matches its cause, but never a Status: the answer to the lookup, such as "no records", would pass for
+// the answer to the request.
+type lookupError struct{ cause error }
+
+func (e lookupError) Error() string { return "look up its path: " + e.cause.Error() }
+
+func (e lookupError) Is(target error) bool {
+	_, isStatus := target.(Status)
+	return !isStatus && errors.Is(e.cause, target)
+}
+
 // resolve completes a target that has only a GID. The QP and the keys are the redirection's; the route is the path's.
 func (c *Client) resolve(ctx context.Context, target Addr) (Addr, error) {
 	switch {
@@ -39,7 +50,7 @@ func (c *Client) resolve(ctx context.Context, target Addr) (Addr, error) {
 		err = fmt.Errorf("Resolve gave LID %v, which is not a port's", path.LID) //nolint:staticcheck // Resolve is a name
 	}
 	if err != nil {
-		return target, fmt.Errorf("look up its path: %w", err)
+		return target, lookupError{err}
 	}
 	path.QPN, path.QKey, path.PKey = target.QPN, target.QKey, target.PKey
 	return path, nil

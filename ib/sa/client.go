@@ -1,6 +1,7 @@
 package sa
 
 import (
+	"context"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -13,7 +14,8 @@ type Config struct {
 	// SMKey makes the client a trusted one, which also sees other ports' memberships, keys and P_Key tables.
 	// OpenSM does not answer a wrong key at all.
 	SMKey uint64
-	// MAD sets the window, the retries and the time-outs.
+	// MAD sets the window, the retries and the time-outs. With no Resolve, the client asks the SA itself for the path
+	// to a redirection target that is named by GID alone.
 	MAD mad.ClientConfig
 }
 
@@ -43,11 +45,32 @@ const saGUID mad.GUID = 0x0200000000000002
 
 // Dial returns a client on p, which need not be active yet. Closing the client leaves p open.
 func Dial(p mad.Port, cfg Config) (*Client, error) {
-	m, err := mad.Dial(p, mad.Agent{Class: mad.ClassSA, ClassVersion: ClassVersion}, cfg.MAD)
-	if err != nil {
+	c := &Client{port: p, smKey: cfg.SMKey}
+	if cfg.MAD.Resolve == nil {
+		cfg.MAD.Resolve = c.resolve
+	}
+	var err error
+	if c.mad, err = mad.Dial(p, mad.Agent{Class: mad.ClassSA, ClassVersion: ClassVersion}, cfg.MAD); err != nil {
 		return nil, err
 	}
-	return &Client{port: p, mad: m, smKey: cfg.SMKey}, nil
+	return c, nil
+}
+
+// resolve finds the way to a redirected SA. It needs no cache, since the redirection table keeps the result.
+func (c *Client) resolve(ctx context.Context, gid mad.GID, pkey mad.PKey) (mad.Addr, error) {
+	path, err := c.queryPath(ctx, pathKey{gid: gid, pkey: fullPKey(pkey)})
+	if err != nil {
+		return mad.Addr{}, causeOf(err)
+	}
+	route, err := c.currentRoute()
+	if err != nil {
+		return mad.Addr{}, err
+	}
+	to := path.Addr()
+	if !route.sa.GID.IsZero() { // this port sends nothing without a GRH
+		to.GID = gid
+	}
+	return to, nil
 }
 
 // Reset says that the SM may have changed. The client forgets its address, round-trip times and redirections.

@@ -121,6 +121,27 @@ func TestAValueWithoutASelectorMeansExactly(t *testing.T) {
 	assert.Equal(t, byte(0x83), req.Data[42])
 }
 
+func TestBestNeedsNoValueBesideIt(t *testing.T) {
+	onDefaultFabric(t, func(t *testing.T, f *testfabric.Fabric, c *sa.Client) { askForTheBest(t, c, f.GID(1), f.GID(2)) })
+}
+
+// askForTheBest expects of Best what the SA gives when it is left to choose.
+func askForTheBest(t *testing.T, c *sa.Client, here, there mad.GID) {
+	plain := sa.PathRecord{SGID: here, DGID: there}
+	best := plain
+	best.MTUSelector, best.RateSelector, best.PacketLifeTimeSelector = sa.Best, sa.Best, sa.Best
+	require.NoError(t, c.Get(t.Context(), &plain))
+	require.NoError(t, c.Get(t.Context(), &best))
+	assert.Equal(t, plain, best)
+
+	member := sa.MCMemberRecord{MGID: mad.MustParseGID("ff15:1234:ffff::be57"), PortGID: here, JoinState: sa.FullMember}
+	group := member
+	group.QKey, group.PKey, group.MTUSelector, group.RateSelector = 1, mad.DefaultPKey, sa.Best, sa.Best
+	require.NoError(t, c.Set(t.Context(), &group, &group.TClass, &group.SL, &group.FlowLabel))
+	assert.Equal(t, []any{plain.MTU, plain.Rate}, []any{group.MTU, group.Rate})
+	require.NoError(t, c.Delete(t.Context(), &member))
+}
+
 func TestTablesAreFilteredAndMayBeEmpty(t *testing.T) {
 	onFabric(t, testfabric.Config{Nodes: 20}, sa.Config{}, func(t *testing.T, f *testfabric.Fabric, c *sa.Client) {
 		all, err := collect(sa.GetTable[sa.NodeRecord](t.Context(), c, nil))
@@ -339,6 +360,33 @@ func TestField14ARedirectedSAIsFollowedUntilResetOrANewSM(t *testing.T) {
 				new(sa.Reply)), mad.ErrTimeout)
 			assert.Equal(t, before+1, redirectsAfterQuery())
 		}
+	})
+}
+
+func TestField14AnSARedirectedByGIDIsFoundWithOnePathQuery(t *testing.T) {
+	for _, needsGRH := range []bool{false, true} {
+		onFabric(t, testfabric.Config{GRHRequired: needsGRH}, sa.Config{}, func(t *testing.T, f *testfabric.Fabric, c *sa.Client) {
+			f.RedirectSA(&testfabric.Redirect{Node: 3, QPN: 9, ByGID: true})
+			for range 3 {
+				node := sa.NodeRecord{LID: f.LID(2)}
+				require.NoError(t, c.Get(t.Context(), &node))
+				assert.Equal(t, f.GID(2).GUID(), node.NodeInfo.PortGUID)
+			}
+			assert.EqualValues(t, 1, c.Stats().Redirects)
+			assert.Equal(t, 1, f.Count(mad.MethodGet, sa.AttrPathRecord))
+		})
+	}
+}
+
+func TestField14NoPathToARedirectedSAIsNoEmptyTable(t *testing.T) {
+	onDefaultFabric(t, func(t *testing.T, f *testfabric.Fabric, c *sa.Client) {
+		f.RedirectSA(&testfabric.Redirect{Node: 3, ByGID: true})
+		f.SetLink(3, false)
+		pass(testfabric.ActivationTime)
+		_, err := collect(sa.GetTable[sa.NodeRecord](t.Context(), c, nil))
+		require.ErrorIs(t, err, mad.StatusRedirect)
+		require.ErrorContains(t, err, "look up its path: no record matches")
+		assert.NotErrorIs(t, err, sa.StatusNoRecords)
 	})
 }
 

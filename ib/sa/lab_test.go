@@ -139,6 +139,8 @@ func TestLabSelectorsDoWhatTheySay(t *testing.T) {
 
 	fast := sa.PathRecord{SGID: lab.GID(1), DGID: lab.GID(2), Rate: sa.Rate400}
 	require.ErrorIs(t, c.Get(t.Context(), &fast), sa.StatusNoRecords)
+
+	askForTheBest(t, c, lab.GID(1), lab.GID(2))
 }
 
 func TestLabRegistrationTablesEqualSaquerys(t *testing.T) {

@@ -216,7 +216,7 @@ func (c *PathCache) fly(key pathKey) *flight {
 	c.busy.Go(func() {
 		defer close(f.done)
 		defer cancel()
-		path, err := c.query(ctx, key)
+		path, err := c.client.queryPath(ctx, key)
 
 		c.mu.Lock()
 		defer c.mu.Unlock()
@@ -257,14 +257,14 @@ func (c *PathCache) abandon(key pathKey, f *flight) {
 	}
 }
 
-// query asks the SA. The source is named by its GID, since a LID that has just changed could be another port's.
-func (c *PathCache) query(ctx context.Context, key pathKey) (PathRecord, error) {
-	route, err := c.client.currentRoute()
+// queryPath asks the SA. The source is named by its GID, since a LID that has just changed could be another port's.
+func (c *Client) queryPath(ctx context.Context, key pathKey) (PathRecord, error) {
+	route, err := c.currentRoute()
 	if err != nil {
 		return PathRecord{}, err
 	}
 	path := PathRecord{SGID: route.local, DGID: key.gid, DLID: key.lid, PKey: key.pkey, Reversible: true, NumbPath: 1}
-	if err := c.client.Get(ctx, &path); err != nil {
+	if err := c.Get(ctx, &path); err != nil {
 		return PathRecord{}, err
 	}
 	key.setDestination(&path)
@@ -282,10 +282,11 @@ func (k pathKey) setDestination(path *PathRecord) {
 
 // remember stores the outcome of a query that began in epoch, in place of what was known.
 func (c *PathCache) remember(key pathKey, path *PathRecord, err error, epoch uint64) {
+	e := &pathEntry{path: *path, pkey: key.pkey, askedBy: key.index()}
 	if old := c.table.find(key); old != nil {
 		c.table.remove(old)
+		e.succeed(old)
 	}
-	e := &pathEntry{path: *path, pkey: key.pkey, askedBy: key.index()}
 	switch outdated := epoch != c.epoch; {
 	case err == nil:
 		e.deadline = c.now() + between(c.cfg.TTL/2, c.cfg.TTL/4*3)

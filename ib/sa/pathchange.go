@@ -7,7 +7,8 @@ import (
 )
 
 // A PathMatch selects the cached paths that have its pair of LIDs, and those that have its pair of GIDs.
-// A pair whose destination is zero selects nothing, and a source of zero stands for any.
+// A pair whose destination is zero selects nothing, and a source of zero stands for any. A path that had those LIDs
+// until a refresh gave it others is not selected: news of its old self says nothing against it.
 type PathMatch struct {
 	SLID, DLID mad.LID
 	SGID, DGID mad.GID
@@ -15,8 +16,13 @@ type PathMatch struct {
 	PKey mad.PKey
 }
 
-func (m *PathMatch) byLIDs(p *PathRecord) bool {
-	return m.DLID != 0 && m.DLID == p.DLID && (m.SLID == 0 || m.SLID == p.SLID)
+func (m *PathMatch) byLIDs(p lidPair) bool {
+	return m.DLID != 0 && m.DLID == p.dlid && (m.SLID == 0 || m.SLID == p.slid)
+}
+
+// isPastOf reports whether m describes e as it was before the cache corrected it.
+func (m *PathMatch) isPastOf(e *pathEntry) bool {
+	return m.byLIDs(e.former) && !m.byLIDs(lidsOf(&e.path))
 }
 
 func (m *PathMatch) byGIDs(p *PathRecord) bool {

@@ -48,6 +48,7 @@ type pathEntry struct {
 	path    PathRecord
 	pkey    mad.PKey
 	askedBy pathIndex
+	former  lidPair // what the path had before the SA last changed its LIDs
 
 	state atomic.Uint32
 	next  [2]atomic.Pointer[pathEntry] // by pathIndex
@@ -55,6 +56,17 @@ type pathEntry struct {
 	// The writer's.
 	deadline time.Duration // since the cache was made
 	position int           // in the heap; -1 once removed
+}
+
+type lidPair struct{ slid, dlid mad.LID }
+
+func lidsOf(p *PathRecord) lidPair { return lidPair{p.SLID, p.DLID} }
+
+// succeed notes the LIDs that e puts right. They outlast refreshes that change nothing.
+func (e *pathEntry) succeed(old *pathEntry) {
+	if e.former = old.former; lidsOf(&e.path) != lidsOf(&old.path) {
+		e.former = lidsOf(&old.path)
+	}
 }
 
 func (e *pathEntry) is(state uint32) bool { return e.state.Load()&state != 0 }
@@ -69,8 +81,8 @@ func (e *pathEntry) key() pathKey {
 // A pathTable holds entries, chained both by destination GID and by destination LID however they were asked for. So
 // the two hash tables serve lookups and invalidation alike.
 //
-// It has one writer at a time, and any number of readers, who call only findGID and findLID. A reader that races with the writer may
-// miss an entry, and must then look again as the writer. It never finds a wrong one.
+// It has one writer at a time, and any number of readers, who call only findGID and findLID. A reader that races with
+// the writer may miss an entry, and must then look again as the writer. It never finds a wrong one.
 type pathTable struct {
 	seed  [2]uint64
 	heads atomic.Pointer[pathHeads]
@@ -148,12 +160,12 @@ func (t *pathTable) find(k pathKey) *pathEntry {
 // matching returns each entry that m matches, once.
 func (t *pathTable) matching(m *PathMatch) (found []*pathEntry) {
 	for e := t.gidChain(&m.DGID).Load(); e != nil; e = e.next[byGID].Load() {
-		if m.inPartition(e.pkey) && m.byGIDs(&e.path) {
+		if m.inPartition(e.pkey) && m.byGIDs(&e.path) && !m.isPastOf(e) {
 			found = append(found, e)
 		}
 	}
 	for e := t.lidChain(m.DLID).Load(); e != nil; e = e.next[byLID].Load() {
-		if m.inPartition(e.pkey) && m.byLIDs(&e.path) && !m.byGIDs(&e.path) {
+		if m.inPartition(e.pkey) && m.byLIDs(lidsOf(&e.path)) && !m.byGIDs(&e.path) {
 			found = append(found, e)
 		}
 	}

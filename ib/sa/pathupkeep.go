@@ -204,7 +204,7 @@ func (c *PathCache) startRefresh(now time.Duration) {
 	c.stats.Refreshes++
 	epoch := c.epoch
 	c.busy.Go(func() {
-		path, err := c.query(c.ctx, e.key())
+		path, err := c.client.queryPath(c.ctx, e.key())
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		if !c.closed() {

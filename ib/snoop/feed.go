@@ -29,7 +29,7 @@ type Feed struct {
 // FeedStats counts what a Feed has heard. The cache's own Stats say how many paths that touched.
 type FeedStats struct {
 	FailedREQs, RetriedREQs, SATimeouts uint64
-	// Unmatched counts the failed REQs that evicted nothing.
+	// Unmatched counts the failed REQs that evicted nothing, those whose path was already corrected included.
 	Unmatched uint64
 	// Gaps counts the times that failures may have been missed. Each made the whole cache stale.
 	Gaps uint64
@@ -38,7 +38,8 @@ type FeedStats struct {
 // FeedPathCache connects a cache to the failures on its port, until Close:
 //
 //   - A CM REQ that fails evicts the paths with its primary or alternate LIDs or GIDs, and no others.
-//   - That takes over a minute, so the REQ's first retry has those paths checked in the background.
+//   - That takes over a minute, so the REQ's first retry has those paths checked in the background. One that this
+//     gives new LIDs stays when the REQ fails.
 //   - An SA request that times out makes the cache back off and keep serving.
 //
 // ctx bounds only the start, whose errors are those of Open. The cache works without a Feed, so they need not be fatal.

@@ -119,6 +119,20 @@ func TestRetriedREQCorrectsItsPathInTheBackground(t *testing.T) {
 	})
 }
 
+func TestFailedREQSparesThePathThatItsRetryCorrected(t *testing.T) {
+	withFedCache(t, func(f *fedCache) {
+		stale := &cm.REQ{Primary: f.pathTo(2), Alternate: f.pathTo(3)}
+		require.NoError(f, f.fabric.SetLID(2, 77))
+		f.report(Retried, stale)
+		f.report(Retried, &cm.REQ{Primary: f.pathTo(2)}) // a later check, which finds no change
+		f.report(TimedOut, stale)
+		assert.Equal(f, []int{3}, f.missing(), "only the path that the check left as it was")
+
+		f.report(TimedOut, &cm.REQ{Primary: f.pathTo(2)})
+		assert.Equal(f, []int{2}, f.missing(), "a REQ with the new LID still evicts it")
+	})
+}
+
 func TestOnlyUnansweredSARequestsMakeTheCacheBackOff(t *testing.T) {
 	withFedCache(t, func(f *fedCache) {
 		for _, method := range []mad.Method{mad.MethodGet, mad.MethodReport, mad.MethodGetTableResp} {

@@ -26,8 +26,8 @@ func dialSA(t testing.TB, node int) *sa.Client {
 	return client
 }
 
-func fedCache(t *testing.T, node int) (*sa.PathCache, *snoop.Feed) {
-	cache := sa.NewPathCache(dialSA(t, node), sa.PathCacheConfig{})
+func fedCache(t *testing.T, node int, cfg sa.PathCacheConfig) (*sa.PathCache, *snoop.Feed) {
+	cache := sa.NewPathCache(dialSA(t, node), cfg)
 	closeLater(t, cache)
 	feed, err := snoop.FeedPathCache(t.Context(), cache)
 	require.NoError(t, err)
@@ -61,10 +61,14 @@ func moveLID(t *testing.T, node int, lid mad.LID) {
 func TestLabFeedEvictsOnlyThePathOfAFailedREQ(t *testing.T) {
 	lab.Require(t)
 	const local, moved, steady, bystander, newLID = 1, 2, 3, 0, 40
-	cache, feed := fedCache(t, local)
-	otherCache, otherFeed := fedCache(t, steady)
+	// The first cache uses up its one background query, so that only the failure can correct it.
+	cache, feed := fedCache(t, local, sa.PathCacheConfig{RefreshInterval: time.Hour})
+	quickCache, quickFeed := fedCache(t, local, sa.PathCacheConfig{})
+	otherCache, otherFeed := fedCache(t, steady, sa.PathCacheConfig{})
 	stale, good := resolve(t, cache, moved), resolve(t, cache, steady)
-	resolve(t, cache, bystander)
+	cache.Recheck(sa.PathMatch{DGID: resolve(t, cache, bystander).DGID})
+	lab.Await(t, "the background query", func() bool { return cache.Stats().Refreshes == 1 })
+	resolve(t, quickCache, moved)
 	resolve(t, otherCache, moved)
 	events, err := openPort(t, local).Watch()
 	require.NoError(t, err)
@@ -84,11 +88,13 @@ func TestLabFeedEvictsOnlyThePathOfAFailedREQ(t *testing.T) {
 	require.NoError(t, connectBy(t, good).Wait())
 
 	t.Log("the first retry corrects the path, long before the REQ fails")
-	lab.Await(t, "the recheck", func() bool { return cache.Stats().Changed == 1 })
-	assert.Zero(t, feed.Stats().FailedREQs)
-	assert.EqualValues(t, newLID, resolve(t, cache, moved).DLID)
+	lab.Await(t, "the recheck", func() bool { return quickCache.Stats().Changed == 1 })
+	assert.Zero(t, quickFeed.Stats().FailedREQs)
+	assert.EqualValues(t, newLID, resolve(t, quickCache, moved).DLID)
+	assert.Equal(t, stale, resolve(t, cache, moved))
 
-	for deadline := time.Now().Add(3 * lab.Patience); feed.Stats().FailedREQs < 2; time.Sleep(250 * time.Millisecond) {
+	failed := func() uint64 { return min(feed.Stats().FailedREQs, quickFeed.Stats().FailedREQs) }
+	for deadline := time.Now().Add(3 * lab.Patience); failed() < 2; time.Sleep(250 * time.Millisecond) {
 		require.True(t, time.Now().Before(deadline), "the REQs never failed")
 	}
 	for _, peer := range failing {
@@ -99,6 +105,7 @@ func TestLabFeedEvictsOnlyThePathOfAFailedREQ(t *testing.T) {
 	assert.GreaterOrEqual(t, stats.RetriedREQs, uint64(2))
 	assert.Zero(t, otherFeed.Stats().FailedREQs, "another port's cache is left alone")
 	assert.Equal(t, 1, otherCache.Stats().Entries)
+	assert.Equal(t, 1, quickCache.Stats().Entries, "the corrected path stays")
 
 	t.Log("that entry alone is gone")
 	before := cache.Stats()
@@ -114,7 +121,7 @@ func TestLabFeedEvictsOnlyThePathOfAFailedREQ(t *testing.T) {
 
 func TestLabFeedBacksOffWhenTheKernelsSAQueryTimesOut(t *testing.T) {
 	lab.Require(t)
-	cache, _ := fedCache(t, 1)
+	cache, _ := fedCache(t, 1, sa.PathCacheConfig{})
 	path := resolve(t, cache, 3)
 	lab.PauseSM(t)
 	cmPeer(t, "connect", lab.GID(1), lab.GID(3)).Expect("ROUTE_ERROR")

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
+	"github.com/madrigal-ib/madrigal/ib/sa"
 	"github.com/madrigal-ib/madrigal/ib/snoop"
 	"github.com/madrigal-ib/madrigal/internal/testfabric/lab"
 )
@@ -62,7 +63,7 @@ func TestLabErrorsNameTheCapabilitiesThatSuffice(t *testing.T) {
 func TestLabModuleReloadIsNeverSilent(t *testing.T) {
 	lab.Require(t)
 	s := watch(t, snoop.Config{Failures: true, Classes: []mad.Class{vendorClass}})
-	cache, feed := fedCache(t, 1)
+	cache, feed := fedCache(t, 1, sa.PathCacheConfig{})
 
 	lab.Run(t, "modprobe", "-r", "rdma_ucm", "rdma_cm", "ib_cm")
 	t.Cleanup(func() { lab.Run(t, "modprobe", "rdma_ucm") })

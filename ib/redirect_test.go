@@ -1,0 +1,42 @@
+package ib_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/madrigal-ib/madrigal/ib"
+	"github.com/madrigal-ib/madrigal/internal/testfabric"
+)
+
+func TestField14RegistrationsFollowARedirectedSAThroughARestart(t *testing.T) {
+	for name, byGID := range map[string]bool{"by LID": false, "by GID": true} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
+				w.RedirectSA(&testfabric.Redirect{Node: 2, QPN: 23, ByGID: byGID})
+				p := w.start(1)
+				held := holdTrio(t, p.Client)
+				require.Equal(t, oneOfEach, w.Totals())
+				require.NoError(t, w.RaiseTrap(testfabric.SubjectNotice(64, w.GID(3))))
+				pass(time.Second)
+				assert.Len(t, waitingEvents(t, held.subscription), 1)
+
+				// The new SM serves somewhere else.
+				w.RedirectSA(&testfabric.Redirect{Node: 3, QPN: 34, ByGID: byGID})
+				w.ResetLog()
+				w.RestartSM()
+				pass(3 * time.Second)
+				require.Equal(t, [3]ib.Status{ib.Restored, ib.Restored, ib.Restored}, held.statuses())
+				require.Equal(t, oneOfEach, w.Totals())
+
+				require.NoError(t, p.Close())
+				assert.Zero(t, w.Totals())
+				for _, e := range w.Log() {
+					assert.NotEqualValues(t, 23, e.Addr.QPN, "the old SM's redirection was dropped")
+				}
+			})
+		})
+	}
+}
