@@ -80,6 +80,9 @@ func (s *system) openFolder() (int, error) {
 	defer unix.Close(base) //nolint:errcheck // only read
 	if made {
 		_ = unix.Fchmod(base, 0o755) // whatever the umask
+		if s.grant.group {
+			_ = unix.Fchown(base, -1, int(s.grant.gid)) // so that the group's other users trust it
+		}
 	}
 	fd, _, err := s.enter(base, s.name, s.Path())
 	if err != nil {

@@ -9,8 +9,12 @@ import (
 	"github.com/madrigal-ib/madrigal/internal/rundir"
 )
 
-// retryTime is how often a member with holds tries again after the folder or the port has refused it.
-const retryTime = time.Second
+const (
+	// retryTime is how often a member with holds tries again after the folder or the port has refused it.
+	retryTime = time.Second
+	// longestPause is the most that a member waits between two looks at an owner that has not taken it in.
+	longestPause = 50 * time.Millisecond
+)
 
 // election is a member's knowledge of who owns the port.
 type election struct {
@@ -19,13 +23,16 @@ type election struct {
 	locks []rundir.Lock
 	// last is the newest epoch that this member has been part of, and suspect one whose owner seems to be stopped.
 	last, suspect uint64
-	// fences are the last owner's transports, and ruler watches its epoch's lock.
+	// fences are the last owner's transports, and ruler watches the lock of its epoch, which is reign.
 	fences []rundir.Fence
 	ruler  rundir.Observer
+	reign  uint64
 	// claimed is an epoch that is ours, and has yet to be served.
-	claimed *estate
-	usurp   bool
-	marked  bool
+	claimed *epoch
+	// estate is the table of this member's last epoch, for as long as no successor is known to have taken over.
+	estate *estate
+	usurp  bool
+	marked bool
 	// unrecorded says that no journal has a hold of this client.
 	unrecorded bool
 }
@@ -39,6 +46,7 @@ func (m *Member) run() {
 			continue
 		}
 		m.log.Warn("cannot reach the port's agent", "err", err)
+		m.leaveRuler()
 		var retry time.Duration
 		if m.fail(err) || m.cfg.Usurp {
 			retry = retryTime
@@ -46,11 +54,8 @@ func (m *Member) run() {
 		m.settle()
 		agent.Await(m.ctx, m.needed, retry)
 	}
-	m.dropFences(false)
-	m.unlock()
-}
-
-func (m *Member) unlock() {
+	m.leaveRuler()
+	m.dropEstate()
 	for _, lock := range m.locks {
 		lock.Close()
 	}
@@ -70,13 +75,14 @@ func (m *Member) ensureLock() error {
 	lock, err := m.cfg.Folder.Lock(clientFile(m.id), []byte(m.note))
 	if err == nil {
 		m.locks = append(m.locks, lock)
+		lock.Mark(m.marked)
 	}
 	return err
 }
 
 // mark tells a successor whether this process may be what keeps the guard taken.
 func (m *Member) mark(on bool) {
-	if on != m.marked || on {
+	if on != m.marked {
 		m.marked = on
 		m.locks[len(m.locks)-1].Mark(on)
 	}
@@ -87,7 +93,7 @@ func (m *Member) elect() error {
 	var awaited uint64
 	var since time.Time
 	vanished := 0
-	for pause := time.Millisecond; m.claimed == nil; pause = min(2*pause, 50*time.Millisecond) {
+	for pause := time.Millisecond; m.claimed == nil; pause = min(2*pause, longestPause) {
 		top, alive, err := m.survey()
 		switch {
 		case errors.Is(err, fs.ErrNotExist) && vanished < 5:
@@ -98,7 +104,11 @@ func (m *Member) elect() error {
 			if top != awaited {
 				awaited, since = top, time.Now()
 			}
+			again := top == m.last
 			if followed, err := m.follow(top); followed || err != nil {
+				if again && m.claimed == nil {
+					m.pause(longestPause) // an owner that keeps closing the connection must not make us spin
+				}
 				return err
 			}
 			if time.Since(since) > takeoverTime {
@@ -125,7 +135,11 @@ func (m *Member) survey() (top uint64, alive bool, err error) {
 	if err != nil {
 		return 0, false, err
 	}
-	if top = highest(names, epochPrefix); top != 0 && top != m.suspect {
+	top = highest(names, epochPrefix)
+	if m.ruler != nil && top <= m.reign && m.reign != m.suspect && m.ruler.Locked() {
+		return m.reign, true, nil // even if its files were deleted, since it alone still has the table
+	}
+	if top != 0 && top != m.suspect {
 		observer, err := folder.Observe(numbered(epochPrefix, top))
 		if errors.Is(err, fs.ErrNotExist) {
 			return top, false, nil // superseded since the listing
@@ -133,14 +147,8 @@ func (m *Member) survey() (top uint64, alive bool, err error) {
 			return 0, false, err
 		}
 		if alive = observer.Locked(); alive {
-			// Only the same owner, after it closed our connection, keeps its transports.
-			if m.ruler != nil && (top != m.last || !m.ruler.Locked()) {
-				m.dropFences(true)
-			}
-			if m.ruler != nil {
-				m.ruler.Close()
-			}
-			m.ruler = observer
+			m.dropFences(true)
+			m.ruler, m.reign = observer, top
 			return top, true, nil
 		}
 		observer.Close()
@@ -148,13 +156,20 @@ func (m *Member) survey() (top uint64, alive bool, err error) {
 	return top, false, m.claim(max(top, m.last, highest(names, journalPrefix, socketPrefix)) + 1)
 }
 
-func (m *Member) claim(number uint64) error {
-	e, err := claimEpoch(m.cfg.Folder, number)
-	if e != nil {
-		m.claimed = &estate{epoch: e, lives: map[agent.ClientID]*life{}}
-	}
+func (m *Member) claim(number uint64) (err error) {
+	m.claimed, err = claimEpoch(m.cfg.Folder, number)
 	return err
 }
+
+func (m *Member) dropEstate() {
+	if m.estate != nil {
+		closeLives(m.estate.lives)
+		m.estate = nil
+	}
+}
+
+// leaveRuler is for a member that stops following: its copies must neither outlive a dead owner nor hurt a live one.
+func (m *Member) leaveRuler() { m.dropFences(m.ruler != nil && !m.ruler.Locked()) }
 
 // dropFences lets go of the last owner's transports. Revoking frees its methods, even from a stopped process or the
 // copies in one, and fails a write that it was just about to make.
@@ -178,29 +193,40 @@ type localLink struct {
 	owner *owner
 }
 
-func (l localLink) askStatus() { l.owner.member.listed(l.owner.status()) }
+// askStatus leaves the question for the successor, if there is one.
+func (l localLink) askStatus() {
+	if l.owner.epoch.current() {
+		l.owner.member.listed(l.owner.status())
+	}
+}
 
 // rule serves the epoch that was claimed.
 func (m *Member) rule() error {
-	from := m.claimed
-	blind := m.last != 0 && from.lines == nil
-	m.claimed, m.usurp, m.suspect, m.last = nil, false, 0, from.epoch.number
+	e, from := m.claimed, m.estate
+	if from == nil {
+		from = &estate{lives: map[agent.ClientID]*life{}}
+	}
+	blind := m.last != 0 && from.next != e
+	m.claimed, m.estate, m.usurp, m.suspect, m.last = nil, from, false, 0, e.number
 	m.dropFences(true)
-	o, err := startOwner(m, from, blind)
+	m.mark(true) // ahead of the guard, since this process can be stopped the moment that it has it
+	defer m.mark(false)
+	o, err := startOwner(m, e, from, blind)
 	if err != nil {
 		return err
 	}
 	m.log.Info("running the port's agent", "epoch", m.last)
-	m.mark(true)
 	m.attach(localLink{o.agent.Attach(m.id, m), o}, o)
+	m.settle()
 	o.run()
 	m.detach()
-	var next *epoch
+	orphaned := false
 	if o.epoch.current(); isClosed(o.epoch.over) {
-		next = o.rebuild()
+		m.claimed, orphaned = o.rebuild()
 	}
-	m.claimed = o.close(next)
-	m.mark(false)
+	if m.estate = o.close(orphaned); orphaned {
+		m.estate.next = m.claimed
+	}
 	return nil
 }
 

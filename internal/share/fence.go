@@ -1,6 +1,7 @@
 package share
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -45,7 +46,9 @@ func (p *fencedPort) Register(a mad.Agent) (mad.Transport, error) {
 	}
 	p.open = append(p.open, t)
 	poke(p.changed)
-	return &fencedTransport{t, p}, nil
+	ft := &fencedTransport{Transport: t, port: p}
+	ft.open, ft.shut = context.WithCancel(context.Background())
+	return ft, nil
 }
 
 // transports lists the guard last, so that whoever finds it free knows that the others are revoked.
@@ -107,21 +110,40 @@ func (p *fencedPort) dropGuard() {
 type fencedTransport struct {
 	mad.Transport
 	port *fencedPort
+	open context.Context
+	shut context.CancelFunc
 }
 
-// Send waits to be shut down when the epoch is over, so that holders hear of no failure: the successor serves them.
+// park waits to be shut down when the epoch is over, so that holders hear of no failure: the successor serves them.
+func (t *fencedTransport) park(ctx context.Context) error {
+	agent.Await(ctx, t.open.Done(), 0)
+	return cmp.Or(ctx.Err(), mad.ErrClosed)
+}
+
+// excuse hides a failure that comes of having been revoked.
+func (t *fencedTransport) excuse(ctx context.Context, err error) error {
+	if err != nil && ctx.Err() == nil && t.open.Err() == nil && !t.port.epoch.current() {
+		return t.park(ctx)
+	}
+	return err
+}
+
+func (t *fencedTransport) Recv(ctx context.Context, p *mad.Packet) error {
+	return t.excuse(ctx, t.Transport.Recv(ctx, p))
+}
+
 func (t *fencedTransport) Send(ctx context.Context, p *mad.Packet) error {
 	const methodOffset = 3
 	if len(p.Data) > methodOffset {
 		if m := mad.Method(p.Data[methodOffset]); (m == mad.MethodSet || m == mad.MethodDelete) && !t.port.epoch.current() {
-			<-ctx.Done()
-			return ctx.Err()
+			return t.park(ctx)
 		}
 	}
-	return t.Transport.Send(ctx, p)
+	return t.excuse(ctx, t.Transport.Send(ctx, p))
 }
 
 func (t *fencedTransport) Close() error {
+	t.shut()
 	t.port.mu.Lock()
 	t.port.open = slices.DeleteFunc(t.port.open, func(other mad.Transport) bool { return other == t.Transport })
 	t.port.mu.Unlock()

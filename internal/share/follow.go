@@ -71,6 +71,7 @@ func (m *Member) follow(number uint64) (followed bool, err error) {
 			return false, runDirError(fmt.Errorf("the port's agent does not speak protocol %d: %w", protocolVersion, errors.ErrUnsupported))
 		default:
 			followed, m.last = true, number
+			m.dropEstate()
 			m.attach(&remoteLink{out: out}, nil)
 			defer m.detach()
 		}
@@ -108,12 +109,13 @@ func (m *Member) hear(f *frame, listing *Status) {
 		m.mu.Lock()
 		m.lastBeat = *f.stats
 		m.mu.Unlock()
-		if !m.locks[len(m.locks)-1].Linked() && m.ensureLock() == nil {
-			m.mark(true)
-		}
+		_ = m.ensureLock() // tried again at the next beat
 		// The first beat brings the transports. The owner notices when our connection closes.
 		if m.usurp && m.claim(m.last+1) != nil {
 			m.usurp = false
+		}
+		if !m.usurp {
+			m.settle()
 		}
 	}
 }

@@ -87,3 +87,15 @@ func wholeLine(data []byte) []byte {
 	}
 	return data[:size+lineOverhead]
 }
+
+// namesClient reports whether any of some whole lines is a client's. Every version has the ID after the first byte.
+func namesClient(lines []byte, id agent.ClientID) bool {
+	for raw := wholeLine(lines); raw != nil; raw = wholeLine(lines) {
+		p := parser{rest: raw[3:]}
+		if agent.ClientID(p.u64()) == id {
+			return true
+		}
+		lines = lines[len(raw):]
+	}
+	return false
+}

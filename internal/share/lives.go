@@ -35,6 +35,16 @@ func (o *owner) lifeOf(id agent.ClientID) *life {
 	return l
 }
 
+func (o *owner) watch(ids []agent.ClientID) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, id := range ids {
+		if id != o.member.id {
+			o.lifeOf(id)
+		}
+	}
+}
+
 // reap releases what dead clients held, and reports whether any client that is away still lives.
 func (o *owner) reap() (watching bool) {
 	o.mu.Lock()
@@ -66,6 +76,9 @@ func (o *owner) bury(id agent.ClientID, l *life) {
 	}
 	// The file is the only proof of death, so it stays until the journal no longer names the client.
 	if l.dropped = true; o.agent.Checkpoint(o.journal.mend) == nil && o.epoch.current() {
+		if namesClient(o.journal.foreign, id) {
+			return
+		}
 		_ = o.member.cfg.Folder.Remove(clientFile(id))
 		l.observer.Close()
 		delete(o.lives, id)

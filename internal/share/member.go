@@ -1,13 +1,16 @@
 package share
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
@@ -20,6 +23,8 @@ const (
 	joinTime = time.Second
 	// ClosePatience is how long Close waits with nothing being finished. It outlasts a takeover.
 	ClosePatience = 5 * time.Second
+
+	nextAgentDeletes = "the next Open on this port, or ibsa gc, deletes them"
 )
 
 // Config says which port and folder a Member uses.
@@ -55,8 +60,12 @@ type Member struct {
 	// needed asks for another election after one has failed. settled is closed at the end of the first.
 	needed, settled, ended chan struct{}
 	settle                 func()
-	closing                sync.Once
-	closeErr               error
+	// The first Close does the work, and then closes gone. hurry ends its wait, for any Close whose context has ended.
+	closing  atomic.Bool
+	gone     chan struct{}
+	closeErr error
+	patient  context.Context
+	hurry    context.CancelFunc
 
 	// The goroutine that runs elections owns these, and Close after it.
 	election
@@ -69,6 +78,8 @@ type Member struct {
 	mu       sync.Mutex // guards the rest, and all holds, handles and inboxes
 	closed   bool
 	attached bool
+	// owes says that the last agent was left with holds or releases that no agent has heard of since.
+	owes     bool
 	owner    *owner
 	lastBeat Stats
 	listings []*listing
@@ -83,12 +94,13 @@ func Join(ctx context.Context, cfg Config) *Member {
 	}
 	m := &Member{
 		cfg: cfg, log: cfg.Agent.Logger, secret: newSecret(), note: describeSelf(),
-		needed: make(chan struct{}, 1), settled: make(chan struct{}), ended: make(chan struct{}),
+		needed: make(chan struct{}, 1), settled: make(chan struct{}), ended: make(chan struct{}), gone: make(chan struct{}),
 		table: table{byKey: map[agent.Key]*hold{}, bySerial: map[uint64]*hold{}, releasing: map[uint64]chan struct{}{}},
 	}
 	m.id, m.usurp = m.secret.id(), cfg.Usurp
 	m.settle = sync.OnceFunc(func() { close(m.settled) })
 	m.ctx, m.stop = context.WithCancel(context.Background())
+	m.patient, m.hurry = context.WithCancel(context.Background())
 	go m.run()
 	agent.Await(ctx, m.settled, joinTime)
 	return m
@@ -114,7 +126,7 @@ func (m *Member) attach(l link, o *owner) {
 	defer m.sendMu.Unlock()
 	m.link = l
 	m.mu.Lock()
-	m.attached, m.owner = true, o
+	m.attached, m.owes, m.owner = true, false, o
 	claims := make([]claim, 0, len(m.bySerial))
 	for serial, h := range m.bySerial {
 		last := h.state
@@ -126,17 +138,23 @@ func (m *Member) attach(l link, o *owner) {
 		releases = append(releases, serial)
 	}
 	m.mu.Unlock()
+	// What was granted goes first, so that no release can cost it its record. What is new goes last, in the order
+	// of asking, so that it does not conflict with what was released before it.
 	for _, c := range claims {
-		l.Hold(c.serial, c.wish, c.last)
+		if c.last.Established() {
+			l.Hold(c.serial, c.wish, c.last)
+		}
 	}
 	for _, serial := range releases {
 		l.Release(serial)
 	}
+	claims = slices.DeleteFunc(claims, func(c claim) bool { return c.last.Established() })
+	slices.SortFunc(claims, func(a, b claim) int { return cmp.Compare(a.serial, b.serial) })
+	for _, c := range claims {
+		l.Hold(c.serial, c.wish, c.last)
+	}
 	l.Synced()
 	m.askForListings()
-	if !m.usurp {
-		m.settle()
-	}
 }
 
 // detach leaves the handles as they are: the SA has heard of no change.
@@ -146,7 +164,7 @@ func (m *Member) detach() {
 	m.link = nil
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.attached, m.owner = false, nil
+	m.attached, m.owes, m.owner = false, len(m.bySerial)+len(m.releasing) > 0, nil
 	for _, h := range m.bySerial {
 		h.interrupt()
 	}
@@ -159,7 +177,17 @@ func (m *Member) detach() {
 // if that is not 0. What it could not delete stays in the journal for the next agent, and is an error if no other
 // client is there to be that agent.
 func (m *Member) Close(ctx context.Context, patience time.Duration) error {
-	m.closing.Do(func() { m.closeErr = m.close(ctx, patience) })
+	if m.closing.Swap(true) {
+		defer context.AfterFunc(ctx, m.hurry)()
+		<-m.gone
+		return m.closeErr
+	}
+	defer close(m.gone)
+	defer m.hurry()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	context.AfterFunc(m.patient, cancel)
+	m.closeErr = m.close(ctx, patience)
 	return m.closeErr
 }
 
@@ -171,10 +199,13 @@ func (m *Member) close(ctx context.Context, patience time.Duration) (err error) 
 		}
 	}
 	m.mu.Lock()
-	o := m.owner
+	o, owes := m.owner, m.owes
 	m.mu.Unlock()
 	if o != nil {
 		err = o.finish(ctx, patience, stalled)
+	} else if owes {
+		err = fmt.Errorf("%w: no agent was reached, so the SA may still have released registrations; %s",
+			cmp.Or(ctx.Err(), agent.ErrRunDir), nextAgentDeletes)
 	}
 	m.stop()
 	<-m.ended
@@ -197,7 +228,7 @@ func (o *owner) finish(ctx context.Context, patience time.Duration, stalled bool
 	if left == 0 || len(o.peers) > 0 {
 		return nil
 	}
-	remedy := "the next Open on this port, or ibsa gc, deletes them"
+	remedy := nextAgentDeletes
 	if o.member.cfg.Unshared {
 		remedy = "nothing will delete them, since this client shares no journal"
 	}

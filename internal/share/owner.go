@@ -1,6 +1,7 @@
 package share
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -55,39 +56,37 @@ type owner struct {
 
 // An estate is what an owner hands to itself when its folder is deleted, since no file has it any more.
 type estate struct {
-	epoch   *epoch
+	// next is the epoch that was claimed with no other agent in between, if any.
+	next    *epoch
 	lines   []agent.Line
 	foreign []byte
 	lives   map[agent.ClientID]*life
 }
 
-func (e *estate) close() {
-	e.epoch.lock.Close()
-	closeLives(e.lives)
-}
-
-// startOwner takes the estate, also when it fails. blind says that members may exist whom no journal names.
-func startOwner(m *Member, from *estate, blind bool) (_ *owner, err error) {
+// startOwner ends the epoch if it fails, and leaves the estate for another try. blind says that members may exist
+// whom neither a journal nor the estate names.
+func startOwner(m *Member, e *epoch, from *estate, blind bool) (_ *owner, err error) {
 	o := &owner{
-		member: m, epoch: from.epoch, lives: from.lives, peers: map[*peer]struct{}{},
+		member: m, epoch: e, lives: from.lives, peers: map[*peer]struct{}{},
 		departed: make(chan struct{}, 1), rearmed: make(chan struct{}, 1), listings: make(chan struct{}, 2),
 	}
 	o.port = &fencedPort{Port: m.cfg.Port, epoch: o.epoch, changed: o.rearmed, unshared: m.cfg.Unshared}
 	defer func() {
 		if err != nil {
 			o.port.dropGuard()
-			from.close()
+			e.lock.Close()
 		}
 	}()
-	if err := o.awaitGuard(); err != nil {
+	contested, err := o.awaitGuard()
+	if err != nil {
 		return nil, err
 	}
 	past, found, err := readHistory(m.cfg.Folder)
 	if err != nil {
 		return nil, runDirError(err)
 	}
-	if !found {
-		past.foreign = from.foreign
+	if !bytes.Contains(past.foreign, from.foreign) {
+		past.foreign = append(past.foreign, from.foreign...)
 	}
 	o.journal = &journal{folder: m.cfg.Folder, epoch: o.epoch, foreign: past.foreign}
 	cfg := m.cfg.Agent
@@ -95,7 +94,7 @@ func startOwner(m *Member, from *estate, blind bool) (_ *owner, err error) {
 	if !m.cfg.Unshared {
 		cfg.Ledger = o.journal
 	}
-	if o.damaged = past.damaged; o.damaged || !found && (blind || o.port.isContested()) {
+	if o.damaged = past.damaged; o.damaged || !found && (blind || contested && from.next != e) {
 		cfg.DeferDeletes = blindTime
 	}
 	if o.damaged {
@@ -118,23 +117,24 @@ func startOwner(m *Member, from *estate, blind bool) (_ *owner, err error) {
 func runDirError(err error) error { return fmt.Errorf("%w: %w", agent.ErrRunDir, err) }
 
 // awaitGuard returns nil without the guard only if a stopped client of this folder may be what keeps it taken.
-func (o *owner) awaitGuard() error {
+// contested says that another agent had it, at least at first.
+func (o *owner) awaitGuard() (contested bool, err error) {
 	start := time.Now()
 	for pause := time.Millisecond; ; pause = min(2*pause, guardWaitOwn/2) {
-		if _, err := o.port.takeGuard(); !errors.Is(err, mad.ErrMethodInUse) {
-			return err
+		if regained, err := o.port.takeGuard(); !errors.Is(err, mad.ErrMethodInUse) {
+			return regained, err
 		}
 		switch waited := time.Since(start); {
 		case !o.epoch.current():
-			return agent.ErrSuperseded
+			return true, agent.ErrSuperseded
 		case waited >= guardWaitOwn && o.othersHaveDescriptors():
-			return nil
+			return true, nil
 		case waited >= guardWaitForeign:
-			return fmt.Errorf("%w than %s; give all processes on the port the same one (in containers, mount it from the host)",
+			return true, fmt.Errorf("%w than %s; give all processes on the port the same one (in containers, mount it from the host)",
 				agent.ErrForeignAgent, o.member.cfg.Folder.Path())
 		}
 		if !o.member.pause(pause) {
-			return mad.ErrClosed
+			return true, mad.ErrClosed
 		}
 	}
 }
@@ -207,6 +207,7 @@ func (o *owner) checkFiles() {
 		return
 	}
 	_ = o.member.ensureLock() // tried again at the next beat
+	o.watch(clientsIn(names)) // some die before they ever connect
 	for _, name := range names {
 		older := func(prefix string) bool { n := numberOf(name, prefix); return n != 0 && n < o.epoch.number }
 		if older(socketPrefix) || older(epochPrefix) || older(journalPrefix) && journalErr == nil {
@@ -218,13 +219,7 @@ func (o *owner) checkFiles() {
 // findClients starts to watch every client that has a hold or a lock file.
 func (o *owner) findClients() {
 	names, _ := o.member.cfg.Folder.List()
-	o.mu.Lock()
-	for _, id := range append(o.agent.Clients(), clientsIn(names)...) {
-		if id != o.member.id {
-			o.lifeOf(id)
-		}
-	}
-	o.mu.Unlock()
+	o.watch(append(o.agent.Clients(), clientsIn(names)...))
 	for _, name := range names {
 		if strings.HasPrefix(name, rundir.TempPrefix) {
 			_ = o.member.cfg.Folder.Remove(name)
@@ -235,7 +230,8 @@ func (o *owner) findClients() {
 
 // rebuild claims a new epoch if this one ended without a successor, as when its files were deleted. It comes before
 // the guard and the members are let go, so that nobody who knows less can start an agent in between.
-func (o *owner) rebuild() *epoch {
+// orphaned says that no successor was seen, even if the folder cannot be made again for now.
+func (o *owner) rebuild() (next *epoch, orphaned bool) {
 	folder := o.member.cfg.Folder
 	for range 3 {
 		if folder.Prepare() != nil || o.member.ensureLock() != nil {
@@ -243,26 +239,26 @@ func (o *owner) rebuild() *epoch {
 		}
 		names, err := folder.List()
 		if highest(names, epochPrefix) > o.epoch.number {
-			return nil
+			return nil, false
 		}
 		if err == nil {
 			if next, _ := claimEpoch(folder, max(o.epoch.number, highest(names, journalPrefix, socketPrefix))+1); next != nil {
-				return next
+				return next, true
 			}
 		}
 	}
-	return nil
+	return nil, true
 }
 
-// close ends the epoch. It returns an estate if there is a next epoch to take it.
-func (o *owner) close(next *epoch) (heir *estate) {
+// close ends the epoch. It returns an estate if the epoch is orphaned.
+func (o *owner) close(orphaned bool) (heir *estate) {
 	o.mu.Lock() // not in the middle of a reap
 	o.stop()
 	o.mu.Unlock()
 	o.agent.Close()
 	_ = o.agent.Checkpoint(func(all iter.Seq[agent.Line]) error {
-		if next != nil {
-			heir = &estate{epoch: next, lines: slices.AppendSeq([]agent.Line{}, all), foreign: o.journal.foreign, lives: o.lives}
+		if orphaned {
+			heir = &estate{lines: slices.Collect(all), foreign: o.journal.foreign, lives: o.lives}
 		} else if !o.member.cfg.Unshared && o.journal.rewrite(all) == nil && o.epoch.current() {
 			o.member.unrecorded = !slices.ContainsFunc(slices.Collect(all), func(l agent.Line) bool { return l.Client == o.member.id }) &&
 				o.member.ctx.Err() != nil

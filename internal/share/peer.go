@@ -75,6 +75,7 @@ func (o *owner) serve(p *peer) {
 		var session *agent.Session
 		if l, session = o.greet(p, f.secret.id()); l != nil {
 			_ = p.conn.SetReadDeadline(time.Time{})
+			p.out.drain(o.ctx, helloTime) // no hold is granted to a member that could not yet fence this agent
 			err = o.relay(p, &in, session)
 			session.Detach()
 		}

@@ -285,7 +285,7 @@ func (m *Member) Reported(serial uint64, r agent.Report) {
 	}
 }
 
-// fail tells everyone that there is no agent to be had, and reports whether any hold is left to find one for.
+// fail tells everyone that there is no agent to be had, and reports whether there is still a reason to find one.
 func (m *Member) fail(err error) bool {
 	why := agent.AsFault(err)
 	m.mu.Lock()
@@ -303,5 +303,5 @@ func (m *Member) fail(err error) bool {
 		delete(m.releasing, serial)
 		close(done)
 	}
-	return len(m.bySerial) > 0
+	return len(m.bySerial) > 0 || m.owes
 }
