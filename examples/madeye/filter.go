@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/madrigal-ib/madrigal/examples/internal/cli"
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/snoop"
 )
@@ -33,13 +34,6 @@ func allClasses(yield func(mad.Class) bool) {
 	}
 }
 
-// sameName ignores case and punctuation, so that "P_KeyTable", "sidr-req" and "PathRecord" are all found.
-func sameName(a, b string) bool {
-	return strings.EqualFold(punctuation.Replace(a), punctuation.Replace(b))
-}
-
-var punctuation = strings.NewReplacer("_", "", "-", "")
-
 // classAliases are the specification's names. SMP means both kinds of routing.
 var classAliases = map[string][]mad.Class{
 	"smp": {mad.ClassSMP, mad.ClassDirectedSMP}, "subn": {mad.ClassSMP, mad.ClassDirectedSMP},
@@ -52,7 +46,7 @@ func (f *filter) addClass(text string) error {
 		return nil
 	}
 	for class := range allClasses {
-		if sameName(text, class.String()) {
+		if cli.SameName(text, class.String()) {
 			f.classes = append(f.classes, class)
 			return nil
 		}
@@ -66,9 +60,9 @@ func (f *filter) addAttr(text string) error {
 	before := len(f.attrs)
 	for _, class := range []mad.Class{mad.ClassSMP, mad.ClassDirectedSMP, mad.ClassSA, mad.ClassPerf, mad.ClassCM} {
 		for id := range mad.AttrID(256) { // all that have names
-			if name := snoop.AttrName(class, id); id > mad.AttrInformInfo && sameName(text, name) {
+			if name := snoop.AttrName(class, id); id > mad.AttrInformInfo && cli.SameName(text, name) {
 				f.attrs = append(f.attrs, classAttr{class, id})
-			} else if sameName(text, name) {
+			} else if cli.SameName(text, name) {
 				f.addEverywhere(id)
 				return nil
 			}

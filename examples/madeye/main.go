@@ -7,44 +7,20 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"io"
-	"os"
-	"os/signal"
-	"syscall"
 
-	"github.com/madrigal-ib/madrigal/ib/mad"
+	"github.com/madrigal-ib/madrigal/examples/internal/cli"
 )
 
-const (
-	exitOK = iota
-	exitFailed
-	exitUsage
-)
+func main() { cli.Main(run) }
 
-func main() {
-	ctx, restore := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
-	context.AfterFunc(ctx, restore) // a second signal ends the program at once
-	os.Exit(run(ctx, os.Args[1:], stdio{os.Stdin, os.Stdout, os.Stderr}))
-}
-
-type stdio struct {
-	in       io.Reader
-	out, err io.Writer
-}
-
-func run(ctx context.Context, args []string, std stdio) int {
+func run(ctx context.Context, args []string, std cli.Stdio) int {
 	opts, err := parseOptions(args)
 	switch {
 	case errors.Is(err, flag.ErrHelp):
-		fmt.Fprint(std.out, usage)
-		return exitOK
+		fmt.Fprint(std.Out, usage)
+		return cli.ExitOK
 	case err != nil:
-		fmt.Fprintf(std.err, "madeye: %s\nTry madeye --help.\n", mad.Printable(err.Error()))
-		return exitUsage
+		return cli.Report(std.Err, "madeye", &cli.UsageError{Err: err})
 	}
-	if err := trace(ctx, opts, std); err != nil {
-		fmt.Fprintf(std.err, "madeye: %s\n", mad.Printable(err.Error()))
-		return exitFailed
-	}
-	return exitOK
+	return cli.Report(std.Err, "madeye", trace(ctx, opts, std))
 }

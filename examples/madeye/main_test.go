@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/madrigal-ib/madrigal/examples/internal/cli"
 	"github.com/madrigal-ib/madrigal/ib/cm"
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/sa"
@@ -28,14 +29,14 @@ type result struct {
 
 func madeye(t *testing.T, stdin string, args ...string) result {
 	var out, err strings.Builder
-	status := run(t.Context(), args, stdio{strings.NewReader(stdin), &out, &err})
+	status := run(t.Context(), args, cli.Stdio{In: strings.NewReader(stdin), Out: &out, Err: &err})
 	return result{status, out.String(), err.String()}
 }
 
 func succeed(t *testing.T, args ...string) result {
 	t.Helper()
 	r := madeye(t, "", args...)
-	require.Equal(t, exitOK, r.status, r.err)
+	require.Equal(t, cli.ExitOK, r.status, r.err)
 	return r
 }
 
@@ -133,20 +134,20 @@ func TestFiltersAsPeopleTypeThem(t *testing.T) {
 
 func TestMistakesAreNamed(t *testing.T) {
 	for args, want := range map[string]result{
-		"--class 30":             {status: exitUsage, err: "ambiguous"},
-		"--class 0x100":          {status: exitUsage, err: "0x0 to 0xff"},
-		"--attr PathRecords":     {status: exitUsage, err: "PathRecord"},
-		"--class sa --attr req":  {status: exitUsage, err: "no class"},
-		"--count 0":              {status: exitUsage, err: "from 1"},
-		"--buffer 1025":          {status: exitUsage, err: "1024"},
-		"--nonsense":             {status: exitUsage, err: "nonsense"},
-		"a b":                    {status: exitUsage, err: "only one"},
-		"-w - --json":            {status: exitUsage, err: "standard output"},
-		"no-such-file":           {status: exitFailed, err: "no-such-file"},
-		"main.go":                {status: exitFailed, err: "not a pcap or pcapng file"},
-		"-r -":                   {status: exitFailed, err: "empty"},
-		sample + " --port mlx9":  {status: exitFailed, err: "vhca1:1"},
-		sample + " -w no/folder": {status: exitFailed, err: "no/folder"},
+		"--class 30":             {status: cli.ExitUsage, err: "ambiguous"},
+		"--class 0x100":          {status: cli.ExitUsage, err: "0x0 to 0xff"},
+		"--attr PathRecords":     {status: cli.ExitUsage, err: "PathRecord"},
+		"--class sa --attr req":  {status: cli.ExitUsage, err: "no class"},
+		"--count 0":              {status: cli.ExitUsage, err: "from 1"},
+		"--buffer 1025":          {status: cli.ExitUsage, err: "1024"},
+		"--nonsense":             {status: cli.ExitUsage, err: "nonsense"},
+		"a b":                    {status: cli.ExitUsage, err: "only one"},
+		"-w - --json":            {status: cli.ExitUsage, err: "standard output"},
+		"no-such-file":           {status: cli.ExitFailed, err: "no-such-file"},
+		"main.go":                {status: cli.ExitFailed, err: "not a pcap or pcapng file"},
+		"-r -":                   {status: cli.ExitFailed, err: "empty"},
+		sample + " --port mlx9":  {status: cli.ExitFailed, err: "vhca1:1"},
+		sample + " -w no/folder": {status: cli.ExitFailed, err: "no/folder"},
 	} {
 		got := madeye(t, "", strings.Fields(args)...)
 		assert.Equal(t, want.status, got.status, args)
@@ -160,7 +161,7 @@ func TestAFailedStartLeavesFilesAlone(t *testing.T) {
 	file := save(t, event(snoop.Sent, 1, 2, mad.ClassSA, mad.MethodGet, sa.AttrPathRecord))
 	before := succeed(t, file)
 	assert.Contains(t, madeye(t, "", file, "-w", file).err, "being read")
-	assert.Equal(t, exitFailed, madeye(t, "", "no-such-file", "-w", file).status)
+	assert.Equal(t, cli.ExitFailed, madeye(t, "", "no-such-file", "-w", file).status)
 	assert.Equal(t, before, succeed(t, file))
 }
 
@@ -169,7 +170,7 @@ func TestCutOffFileGivesWhatItHoldsThenAnError(t *testing.T) {
 	lines := strings.SplitAfter(succeed(t, sample).out, "\n")
 	cut := madeye(t, whole[:len(whole)-10], "-r", "-")
 	assert.Equal(t, strings.Join(lines[:len(lines)-2], ""), cut.out)
-	assert.Equal(t, exitFailed, cut.status)
+	assert.Equal(t, cli.ExitFailed, cut.status)
 	assert.Contains(t, cut.err, "cut off")
 }
 

@@ -7,6 +7,8 @@ import (
 	"io"
 	"strconv"
 	"strings"
+
+	"github.com/madrigal-ib/madrigal/examples/internal/cli"
 )
 
 const usage = `Usage: madeye [flags] [FILE]
@@ -49,8 +51,8 @@ func parseOptions(args []string) (*options, error) {
 	flags.Func("r", "", once(&o.read))
 	flags.Func("w", "", once(&o.write))
 	flags.Func("port", "", once(&o.filter.port))
-	flags.Func("class", "", each(o.filter.addClass))
-	flags.Func("attr", "", each(o.filter.addAttr))
+	flags.Func("class", "", cli.Each(o.filter.addClass))
+	flags.Func("attr", "", cli.Each(o.filter.addAttr))
 	flags.BoolVar(&o.filter.failed, "failed", false, "")
 	flags.BoolVar(&o.verbose, "v", false, "")
 	flags.BoolVar(&o.json, "json", false, "")
@@ -91,22 +93,6 @@ func once(to *string) func(string) error {
 			return errors.New("it is empty")
 		}
 		*to = value
-		return nil
-	}
-}
-
-// each splits a list at commas and spaces.
-func each(add func(string) error) func(string) error {
-	return func(list string) error {
-		items := strings.Fields(strings.ReplaceAll(list, ",", " "))
-		if len(items) == 0 {
-			return errors.New("it is empty")
-		}
-		for _, item := range items {
-			if err := add(item); err != nil {
-				return err
-			}
-		}
 		return nil
 	}
 }

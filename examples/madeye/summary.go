@@ -9,6 +9,7 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/madrigal-ib/madrigal/examples/internal/cli"
 	"github.com/madrigal-ib/madrigal/ib/snoop"
 )
 
@@ -65,7 +66,7 @@ func (s *summary) row(name string) *row {
 }
 
 func (s *summary) print(w io.Writer, skipped int) {
-	line := plural(s.total, "MAD")
+	line := cli.Plural(s.total, "MAD")
 	for kind, n := range s.kinds {
 		if n > 0 && snoop.Kind(kind) != snoop.Observed {
 			line += fmt.Sprintf(", %d %s", n, snoop.Kind(kind))
@@ -73,7 +74,7 @@ func (s *summary) print(w io.Writer, skipped int) {
 	}
 	line += fmt.Sprintf("; %d lost", s.lost)
 	if skipped > 0 {
-		line += "; " + plural(uint64(skipped), "other packet") + " skipped"
+		line += "; " + cli.Plural(skipped, "other packet") + " skipped"
 	}
 	fmt.Fprintln(w, line)
 	if s.total == 0 {

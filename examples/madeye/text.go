@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/madrigal-ib/madrigal/examples/internal/cli"
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/snoop"
 )
@@ -15,7 +16,7 @@ const clock = "15:04:05.000000"
 // appendText appends e's line, and with -v its fields below it.
 func (o *options) appendText(b []byte, e *entry) []byte {
 	if e.Kind == snoop.Gap {
-		return fmt.Appendf(b, "%5s %s lost %s\n", "-", e.Time.Local().Format(clock), plural(e.Lost, "MAD"))
+		return fmt.Appendf(b, "%5s %s lost %s\n", "-", e.Time.Local().Format(clock), cli.Plural(e.Lost, "MAD"))
 	}
 	b = fmt.Appendf(b, "%5d %s ", e.number, e.Time.Local().Format(clock))
 	if e.Port != "" {
@@ -110,11 +111,4 @@ func end(lid mad.LID, qpn uint32) string {
 		return fmt.Sprintf("%s/QP%d", name, qpn)
 	}
 	return name
-}
-
-func plural(n uint64, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
 }

@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 
+	"github.com/madrigal-ib/madrigal/examples/internal/cli"
 	"github.com/madrigal-ib/madrigal/ib/snoop"
 	"github.com/madrigal-ib/madrigal/ib/snoop/capture"
 )
@@ -30,10 +31,10 @@ type tracer struct {
 	summary summary
 }
 
-func trace(ctx context.Context, o *options, std stdio) (err error) {
+func trace(ctx context.Context, o *options, std cli.Stdio) (err error) {
 	var src source
 	if o.read != "" {
-		src, err = openRecorded(ctx, o, std.in)
+		src, err = openRecorded(ctx, o, std.In)
 	} else {
 		src, err = openLive(ctx, o)
 	}
@@ -42,11 +43,11 @@ func trace(ctx context.Context, o *options, std stdio) (err error) {
 	}
 	defer func() { err = cmp.Or(err, src.Close()) }()
 
-	t := tracer{options: o, lines: bufio.NewWriterSize(std.out, 64<<10)}
+	t := tracer{options: o, lines: bufio.NewWriterSize(std.Out, 64<<10)}
 	if o.write != "" {
-		to := std.out
+		to := std.Out
 		if o.write != "-" {
-			file, createErr := create(o, std.in) // only now, so that a failure to start leaves an old file alone
+			file, createErr := create(o, std.In) // only now, so that a failure to start leaves an old file alone
 			if createErr != nil {
 				return createErr
 			}
@@ -62,10 +63,10 @@ func trace(ctx context.Context, o *options, std stdio) (err error) {
 		return err
 	}
 	if o.read == "" {
-		fmt.Fprintf(std.err, "madeye: watching %s; press Ctrl-C to stop\n", cmp.Or(o.filter.port, "all ports"))
+		fmt.Fprintf(std.Err, "madeye: watching %s; press Ctrl-C to stop\n", cmp.Or(o.filter.port, "all ports"))
 	}
 	err = cmp.Or(t.copy(src), t.flush())
-	t.summary.print(std.err, src.skipped())
+	t.summary.print(std.Err, src.skipped())
 	return err
 }
 
