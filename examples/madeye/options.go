@@ -74,7 +74,7 @@ func parseOptions(args []string) (*options, error) {
 }
 
 func (o *options) check() error {
-	o.filter.port = strings.TrimSpace(o.filter.port)
+	o.filter.port = strings.Replace(strings.TrimSpace(o.filter.port), "/", ":", 1) // rdma(8) prints mlx5_0/1
 	switch {
 	case o.write == "-" && (o.verbose || o.json):
 		return errors.New("-w - takes standard output, so it cannot go with -v or --json")

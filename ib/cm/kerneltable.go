@@ -14,7 +14,7 @@ import (
 )
 
 // A KernelTable is the [PortTable] that the kernel keeps. It covers all processes and kernel users such as IPoIB, and
-// needs Linux 5.5 or later and no privilege. QPs that a driver hides from the kernel, as DEVX does, are not in it.
+// needs no privilege. QPs that bypass the kernel's verbs, as those of mlx5's DEVX do, are not in it.
 type KernelTable struct {
 	name   string
 	device string

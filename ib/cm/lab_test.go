@@ -1,3 +1,5 @@
+//go:build linux
+
 package cm_test
 
 import (
@@ -9,6 +11,7 @@ import (
 	"os/exec"
 	"strconv"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -29,7 +32,7 @@ const (
 )
 
 func TestMain(m *testing.M) {
-	lab.Roles{"far": playFarSide}.Play()
+	lab.Roles{"far": playFarSide, "look-up": playLookUp}.Play()
 	os.Exit(m.Run())
 }
 
@@ -276,6 +279,26 @@ func TestLabDREQProbeSparesALiveConnectionAndFindsALostOne(t *testing.T) {
 	}
 }
 
+// playLookUp gives up root, and asks the table of a port about a pair of QPs.
+func playLookUp(args []string) error {
+	const nobody = 65534
+	var local, remote uint32
+	if _, err := fmt.Sscan(args[1], &local, &remote); err != nil {
+		return err
+	}
+	if err := syscall.Setuid(nobody); err != nil {
+		return err
+	}
+	table, err := cm.OpenKernelTable(args[0])
+	if err != nil {
+		return err
+	}
+	defer table.Close()
+	connected, err := table.Connected(context.Background(), local, remote)
+	fmt.Printf("user %d: connected=%t\n", os.Geteuid(), connected)
+	return err
+}
+
 func TestLabKernelTableMatchesTheRDMATool(t *testing.T) {
 	lab.Require(t)
 	lab.Run(t, "modprobe", "-a", "dummy", "rdma_rxe")
@@ -330,6 +353,8 @@ func TestLabKernelTableMatchesTheRDMATool(t *testing.T) {
 		}
 	}
 	require.Len(t, conns, 4)
+	pair := conns[0].Connection()
+	lab.Start(t, lab.Self(t, "look-up", "rxe0:1", fmt.Sprint(pair.RemoteQPN, pair.LocalQPN))).Expect("user 65534: connected=true")
 	awaitAll(t, cm.Alive, conns...)
 	owner.Kill()
 	awaitAll(t, cm.Lost, conns...)

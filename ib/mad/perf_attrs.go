@@ -9,6 +9,9 @@ const (
 // PortCounters is a port's error and traffic counters. Each stops at its largest value. Data is counted in units of
 // 4 bytes, so a busy link fills those counters within seconds: prefer PortCountersExtended for traffic.
 //
+// PortXmitWait means something only if the agent's ClassPortInfo has bit 12 of CapabilityMask, and QP1Dropped only if
+// it has bit 15.
+//
 //madgen:record size=44 attr=AttrPortCounters
 type PortCounters struct {
 	PortSelect                   uint8  `mad:"gap=8"`

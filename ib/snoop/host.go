@@ -1,11 +1,8 @@
 package snoop
 
 import (
-	"bufio"
-	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"regexp"
 	"strconv"
@@ -38,7 +35,7 @@ func (c *Config) modules() []string {
 func (h host) check(cfg *Config) error {
 	var missing []string
 	for _, module := range cfg.modules() {
-		if _, err := fs.Stat(h.root, moduleFile(module)); err != nil {
+		if h.signOf(module) == "" {
 			missing = append(missing, module)
 		}
 	}
@@ -53,7 +50,7 @@ func (h host) check(cfg *Config) error {
 	if err := errors.Join(modules, privileges); err != nil {
 		return err
 	}
-	if _, err := fs.Stat(h.root, kprobeTypeFile); err != nil {
+	if !h.exists(kprobeTypeFile) {
 		return lack(errors.ErrUnsupported, "this kernel has no kprobes: it needs CONFIG_KPROBE_EVENTS")
 	}
 	if cfg.Traffic {
@@ -67,6 +64,28 @@ const kprobeTypeFile = "sys/bus/event_source/devices/kprobe/type"
 
 // moduleFile exists while a module is loaded, and is another file after a reload.
 func moduleFile(module string) string { return "sys/module/" + module + "/initstate" }
+
+// builtInSigns exist when a module is part of the kernel itself, and so has no moduleFile. One setting builds both
+// ib_core and ib_cm, and only the first has parameters to give it a folder.
+var builtInSigns = map[string]string{
+	"ib_core": "sys/module/ib_core", "ib_cm": "sys/module/ib_core", "ib_umad": "sys/class/infiniband_mad",
+}
+
+// signOf returns a file that stays the same for as long as a module's code does, or "" if the kernel lacks it.
+func (h host) signOf(module string) string {
+	switch {
+	case h.exists(moduleFile(module)):
+		return moduleFile(module)
+	case !h.exists(moduleFile("ib_core")) && h.exists(builtInSigns[module]): // nothing built in can need a module
+		return builtInSigns[module]
+	}
+	return ""
+}
+
+func (h host) exists(file string) bool {
+	_, err := fs.Stat(h.root, file)
+	return err == nil
+}
 
 func (h host) checkPrivileges() error {
 	paranoid, _ := h.number("proc/sys/kernel/perf_event_paranoid")
@@ -132,28 +151,6 @@ func (h host) readTracefs(file string) (string, error) {
 
 func errNoHook(hook string) error {
 	return lack(fs.ErrNotExist, "the loaded RDMA modules lack %s: load those of Linux 5.8 or later, built with tracing", hook)
-}
-
-// findFunction looks a module's function up in the text of /proc/kallsyms.
-func findFunction(kallsyms io.Reader, module, function string) (uint64, error) {
-	suffix := []byte(" " + function + "\t[" + module + "]")
-	lines := bufio.NewScanner(kallsyms)
-	for lines.Scan() {
-		if !bytes.HasSuffix(lines.Bytes(), suffix) {
-			continue
-		}
-		text, _, _ := strings.Cut(lines.Text(), " ")
-		address, err := strconv.ParseUint(text, 16, 64)
-		if err == nil && address == 0 {
-			err = lack(fs.ErrPermission, "/proc/kallsyms hides the address of %s in %s: "+
-				"grant CAP_SYSLOG, and set kernel.kptr_restrict below 2", function, module)
-		}
-		return address, err
-	}
-	if err := lines.Err(); err != nil {
-		return 0, err
-	}
-	return 0, errNoHook(function + " in " + module)
 }
 
 // A lackError is advice that also matches a standard error, whose own words would add nothing.

@@ -76,13 +76,45 @@ func TestAmbiguousFunctionIsFoundInItsOwnModule(t *testing.T) {
 	require.ErrorContains(t, err, "lack send_handler in ib_cm")
 }
 
+func TestBuiltInModulesCountAsLoaded(t *testing.T) {
+	files := readyHost()
+	h, all := host{files, 1 << capSysAdmin}, &Config{Traffic: true, Failures: true}
+	delete(files, moduleFile("ib_cm"))
+	require.ErrorContains(t, h.check(all), "`modprobe -a ib_cm`", "a loadable ib_core vouches for no other")
+
+	delete(files, moduleFile("ib_core"))
+	files["sys/module/ib_core/parameters/netns_mode"] = &fstest.MapFile{}
+	require.NoError(t, h.check(all))
+	delete(files, moduleFile("ib_umad"))
+	require.ErrorContains(t, h.check(all), "`modprobe -a ib_umad`")
+	files["sys/class/infiniband_mad/abi_version"] = &fstest.MapFile{}
+	require.NoError(t, h.check(all))
+}
+
+func TestAmbiguousBuiltInFunctionIsFoundBesideItsNeighbour(t *testing.T) {
+	const others = "ffffffff81000100 t send_handler\nffffffff81500000 T ib_sa_path_rec_get\nffffffff81500900 t send_handler\n"
+	find := func(kallsyms, module string) (uint64, error) {
+		return findFunction(strings.NewReader(kallsyms), module, "send_handler")
+	}
+	for module, want := range map[string]uint64{"ib_core": 0xffffffff81500900, "ib_umad": 0xffffffff81520000} {
+		got, err := find(others+"ffffffff81520000 t send_handler\nffffffff81520400 t ib_umad_write\n", module)
+		require.NoError(t, err)
+		assert.Equal(t, want, got)
+	}
+	got, err := find(others+"ffffffffc0000020 t send_handler\t[ib_umad]\n", "ib_umad")
+	require.NoError(t, err)
+	assert.Equal(t, uint64(0xffffffffc0000020), got, "a loadable ib_umad beside a built-in ib_core")
+	_, err = find(others, "ib_umad")
+	require.ErrorIs(t, err, fs.ErrNotExist)
+}
+
 func TestField15PortsAreFoundHoweverTheyAreWritten(t *testing.T) {
 	sys := fstest.MapFS{
 		"class/infiniband/mlx5_1/ports/1/gids/0":  {Data: []byte("unreadable")},
 		"class/infiniband/mlx5_10/ports/2/gids/0": {Data: []byte("fe80:0000:0000:0000:0002:c903:00a1:b2c3\n")},
 	}
 	for name, want := range map[string]portID{
-		"": {}, "mlx5_1": {"mlx5_1", 0}, " mlx5_10:2\n": {"mlx5_10", 2},
+		"": {}, "mlx5_1": {"mlx5_1", 0}, " mlx5_10:2\n": {"mlx5_10", 2}, "mlx5_10/2": {"mlx5_10", 2},
 		"0x0002C90300A1B2C3": {"mlx5_10", 2}, "0002:c903:00a1:b2c3": {"mlx5_10", 2},
 	} {
 		got, err := findPort(sys, name)

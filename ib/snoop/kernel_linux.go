@@ -1,6 +1,7 @@
 package snoop
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -41,9 +42,10 @@ type dependency struct {
 	info       os.FileInfo
 }
 
-func (k *kernel) rememberDependencies(modules []string, only portID) (err error) {
+func (k *kernel) rememberDependencies(h host, modules []string, only portID) (err error) {
 	for _, module := range modules {
-		k.dependencies = append(k.dependencies, dependency{path: "/" + moduleFile(module), gone: module + " was unloaded"})
+		sign := cmp.Or(h.signOf(module), moduleFile(module)) // if it has just gone, Stat says so below
+		k.dependencies = append(k.dependencies, dependency{path: "/" + sign, gone: module + " was unloaded"})
 	}
 	if only.device != "" {
 		k.dependencies = append(k.dependencies, dependency{path: "/sys/" + only.dir(), gone: only.device + " was removed or renamed"})

@@ -105,7 +105,7 @@ func openKernel(ctx context.Context, cfg *Config) (_ source, boot time.Time, err
 		}
 	}()
 	// Before the hooks, so that a reload in between is noticed too.
-	if err = k.rememberDependencies(cfg.modules(), only); err != nil {
+	if err = k.rememberDependencies(h, cfg.modules(), only); err != nil {
 		return nil, boot, err
 	}
 	spec, err := ebpf.LoadCollectionSpecFromReader(bytes.NewReader(elf))

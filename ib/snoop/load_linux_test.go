@@ -2,6 +2,7 @@ package snoop
 
 import (
 	"bytes"
+	"os"
 	"testing"
 
 	"github.com/cilium/ebpf"
@@ -36,4 +37,22 @@ func TestLabKprobeByAddressPicksTheModule(t *testing.T) {
 	require.NoError(t, err)
 	defer unix.Close(fd)
 	assert.Regexp(t, `send_handler\+0x\w+ +ib_umad`, lab.Run(t, "cat", "/sys/kernel/debug/kprobes/list"))
+}
+
+// The lab has no kernel with RDMA built in. Without the modules' names, its symbols look like those of one.
+func TestLabNeighboursTellTheSendHandlersApart(t *testing.T) {
+	lab.Require(t)
+	kallsyms, err := os.ReadFile("/proc/kallsyms")
+	require.NoError(t, err)
+	builtIn := bytes.Clone(kallsyms)
+	for module := range neighbours {
+		builtIn = bytes.ReplaceAll(builtIn, []byte("\t["+module+"]"), nil)
+	}
+	for _, hook := range failureHooks {
+		want, err := findFunction(bytes.NewReader(kallsyms), hook.module, hook.target)
+		require.NoError(t, err)
+		got, err := findFunction(bytes.NewReader(builtIn), hook.module, hook.target)
+		require.NoError(t, err)
+		assert.Equal(t, want, got, hook.module)
+	}
 }

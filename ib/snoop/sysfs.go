@@ -51,12 +51,13 @@ func findPort(sys fs.FS, name string) (portID, error) {
 		return portID{}, nil
 	}
 	guid, notGUID := mad.ParseGUID(name)
+	portName := strings.Replace(name, "/", ":", 1) // rdma(8) prints mlx5_0/1
 	var names []string
 	for _, p := range ports {
 		switch {
 		case name == p.device:
 			return portID{device: p.device}, nil
-		case name == p.String(), notGUID == nil && guid != 0 && portGUID(sys, p) == guid:
+		case portName == p.String(), notGUID == nil && guid != 0 && portGUID(sys, p) == guid:
 			return p, nil
 		}
 		names = append(names, p.String())

@@ -77,18 +77,11 @@ const (
 	rmppActive   = 1
 )
 
-func isSMP(c mad.Class) bool { return c == mad.ClassSMP || c == mad.ClassDirectedSMP }
-
 // classHeaderSize returns the length of the headers that each segment repeats, or 0 for a class without RMPP.
 func classHeaderSize(c mad.Class) int {
 	const deviceManagement, deviceAdministration, bootInformation = 0x06, 0x10, 0x12
-	switch {
-	case c == mad.ClassSA:
-		return 56
-	case c == deviceManagement || c == deviceAdministration || c == bootInformation:
-		return 64
-	case c.HasOUI():
-		return 40
+	if c == mad.ClassSA || c == deviceManagement || c == deviceAdministration || c == bootInformation || c.HasOUI() {
+		return c.DataOffset()
 	}
 	return 0
 }
@@ -110,9 +103,9 @@ func checkPacket(p *mad.Packet, class mad.Class) error {
 		return errors.New("the destination has no LID")
 	case a.SL > 15 || a.PathBits > 127 || a.QPN >= 1<<24 || a.FlowLabel >= 1<<20:
 		return fmt.Errorf("SL %d, path bits %d, QPN %#x and flow label %#x must fit 4, 7, 24 and 20 bits", a.SL, a.PathBits, a.QPN, a.FlowLabel)
-	case isSMP(class) && a.QPN != 0:
+	case class.IsSMP() && a.QPN != 0:
 		return fmt.Errorf("subnet management packets go to QP 0, not QP %d", a.QPN)
-	case !isSMP(class) && a.QKey != 0 && a.QKey != mad.GSIQKey:
+	case !class.IsSMP() && a.QKey != 0 && a.QKey != mad.GSIQKey:
 		return fmt.Errorf("%w: umad sends only with Q_Key %#x; for Q_Key %#x, make a Transport of a queue pair of your own",
 			errors.ErrUnsupported, mad.GSIQKey, a.QKey)
 	}
@@ -140,7 +133,7 @@ func newRegistration(a mad.Agent) (registration, error) {
 		return r, fmt.Errorf("this class needs an OUI from 0x1 to 0xffffff, not %#x", a.OUI)
 	case a.Class.HasOUI():
 		r.oui = a.OUI
-	case isSMP(a.Class):
+	case a.Class.IsSMP():
 		r.qpn = 0
 	}
 	if hasRMPP(a.Class) {

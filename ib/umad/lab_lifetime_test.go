@@ -146,6 +146,17 @@ func TestLabRefusedVersionIsNotCalledAMethodInUse(t *testing.T) {
 	assert.NotErrorIs(t, err, mad.ErrMethodInUse)
 }
 
+func TestLabNinthOUIOfAClassIsExplained(t *testing.T) {
+	port := open(t, 1)
+	a := mad.Agent{Class: 0x4e, ClassVersion: 1, Methods: []mad.Method{mad.MethodGet}}
+	for a.OUI = 1; a.OUI <= 8; a.OUI++ {
+		_, err := port.Register(a)
+		require.NoError(t, err)
+	}
+	_, err := port.Register(a)
+	require.ErrorContains(t, err, "8 OUIs")
+}
+
 // waiting starts a Recv and a loop of Next, and returns where their errors arrive.
 func waiting(t *testing.T, tr mad.Transport, w mad.Watcher) <-chan error {
 	ctx, errs := patient(t), make(chan error, 2)

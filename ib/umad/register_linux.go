@@ -17,7 +17,7 @@ func (p *Port) register(b *binding, a mad.Agent) (mad.Transport, error) {
 		return nil, err
 	}
 	path := b.info.DevicePath
-	if isSMP(a.Class) && b.info.smiPath != "" {
+	if a.Class.IsSMP() && b.info.smiPath != "" {
 		path = b.info.smiPath
 	}
 	fd, err := openDevice(path)
@@ -48,6 +48,8 @@ func registerAgent(fd int, r registration) error {
 		return fmt.Errorf("the kernel refuses class version %d: %w", r.classVersion, err)
 	case errors.Is(err, unix.EPROTONOSUPPORT):
 		return fmt.Errorf("%w: the device has no QP%d; virtual functions lack QP0, which only subnet management needs", errors.ErrUnsupported, r.qpn)
+	case errors.Is(err, unix.ENOMEM) && r.oui != 0:
+		return fmt.Errorf("a port takes 8 OUIs in one class and version; use one of those, or another class: %w", err)
 	case errors.Is(err, unix.EPIPE):
 		return mad.ErrPortGone
 	case errors.Is(err, unix.ENOTTY):

@@ -87,7 +87,7 @@ func (t *transport) send(p *mad.Packet) (err error) {
 	}
 	var qpn uint32
 	var pkeyIndex uint16
-	if !isSMP(t.class) { // QP0 is outside all partitions
+	if !t.class.IsSMP() { // QP0 is outside all partitions
 		qpn = cmp.Or(p.Addr.QPN, 1)
 		if pkeyIndex, err = t.bound.pkeyIndex(p.Addr.PKey); err != nil {
 			return err
@@ -161,7 +161,7 @@ func (t *transport) Recv(ctx context.Context, p *mad.Packet) error {
 			p.Data = append(p.Data[:0], t.in.buf[headerSize:][:mad.HeaderSize]...) // says whose reply it was
 			return t.fail("receive", ErrTooLarge)
 		case h.timedOut():
-			if !isSMP(t.class) {
+			if !t.class.IsSMP() {
 				t.bound.checkPKey(h.pkeyIndex())
 			}
 		default:
@@ -173,7 +173,7 @@ func (t *transport) Recv(ctx context.Context, p *mad.Packet) error {
 
 func (t *transport) deliver(p *mad.Packet, h *header, data []byte) {
 	p.Addr, p.ReplyWithin = h.source(), 0
-	if !isSMP(t.class) {
+	if !t.class.IsSMP() {
 		p.Addr.PKey = t.bound.pkeyAt(h.pkeyIndex())
 	}
 	if len(t.in.buf) > frameSize && len(data) > cap(p.Data) {
