@@ -216,7 +216,7 @@ func (m *Member) rule() error {
 		return err
 	}
 	m.log.Info("running the port's agent", "epoch", m.last)
-	m.attach(localLink{o.agent.Attach(m.id, m), o}, o)
+	m.attach(localLink{o.agent.Attach(m.id, fencedListener{m, e}), o}, o)
 	m.settle()
 	o.run()
 	m.detach()

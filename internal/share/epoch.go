@@ -3,6 +3,7 @@ package share
 import (
 	"errors"
 	"io/fs"
+	"slices"
 	"sync"
 
 	"github.com/madrigal-ib/madrigal/internal/rundir"
@@ -15,6 +16,20 @@ type epoch struct {
 	// over is closed once anyone has seen that the epoch has ended.
 	over chan struct{}
 	end  func()
+	// predecessors watch the locks of the epochs that this one ended.
+	predecessors []rundir.Observer
+}
+
+// predecessorLives reports whether an earlier owner has yet to notice its end, and so may still have transports.
+func (e *epoch) predecessorLives() bool {
+	return slices.ContainsFunc(e.predecessors, rundir.Observer.Locked)
+}
+
+func (e *epoch) close() {
+	e.lock.Close()
+	for _, p := range e.predecessors {
+		p.Close()
+	}
 }
 
 // current costs one system call, and notices both a successor and the deletion of the folder.
@@ -42,15 +57,18 @@ func claimEpoch(folder rundir.Folder, number uint64) (*epoch, error) {
 		lock.Close()
 		return nil, err
 	}
+	e := &epoch{number: number, lock: lock, over: make(chan struct{})}
+	e.end = sync.OnceFunc(func() { close(e.over) })
 	for _, other := range names {
 		if n := numberOf(other, epochPrefix); n != 0 && n < number {
+			if observer, err := folder.Observe(other); err == nil {
+				e.predecessors = append(e.predecessors, observer)
+			}
 			if err := folder.Remove(other); err != nil && !errors.Is(err, fs.ErrNotExist) {
-				lock.Close()
+				e.close()
 				return nil, err
 			}
 		}
 	}
-	e := &epoch{number: number, lock: lock, over: make(chan struct{})}
-	e.end = sync.OnceFunc(func() { close(e.over) })
 	return e, nil
 }

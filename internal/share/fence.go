@@ -1,7 +1,6 @@
 package share
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,19 +35,20 @@ type fencedPort struct {
 }
 
 func (p *fencedPort) Register(a mad.Agent) (mad.Transport, error) {
+	if !p.epoch.current() {
+		return nil, agent.ErrSuperseded
+	}
 	t, err := p.Port.Register(a)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if errors.Is(err, mad.ErrMethodInUse) && p.contested {
+	if errors.Is(err, mad.ErrMethodInUse) && (p.contested || p.epoch.predecessorLives()) {
 		return nil, fmt.Errorf("%w: %w", agent.ErrHeldByFrozen, err)
 	} else if err != nil {
 		return nil, err
 	}
 	p.open = append(p.open, t)
 	poke(p.changed)
-	ft := &fencedTransport{Transport: t, port: p}
-	ft.open, ft.shut = context.WithCancel(context.Background())
-	return ft, nil
+	return &fencedTransport{t, p}, nil
 }
 
 // transports lists the guard last, so that whoever finds it free knows that the others are revoked.
@@ -110,44 +110,37 @@ func (p *fencedPort) dropGuard() {
 type fencedTransport struct {
 	mad.Transport
 	port *fencedPort
-	open context.Context
-	shut context.CancelFunc
 }
 
-// park waits to be shut down when the epoch is over, so that holders hear of no failure: the successor serves them.
-func (t *fencedTransport) park(ctx context.Context) error {
-	agent.Await(ctx, t.open.Done(), 0)
-	return cmp.Or(ctx.Err(), mad.ErrClosed)
-}
-
-// excuse hides a failure that comes of having been revoked.
-func (t *fencedTransport) excuse(ctx context.Context, err error) error {
-	if err != nil && ctx.Err() == nil && t.open.Err() == nil && !t.port.epoch.current() {
-		return t.park(ctx)
-	}
-	return err
-}
-
-func (t *fencedTransport) Recv(ctx context.Context, p *mad.Packet) error {
-	return t.excuse(ctx, t.Transport.Recv(ctx, p))
-}
-
+// Send waits to be shut down when the epoch is over, so that holders hear of no failure: the successor serves them.
 func (t *fencedTransport) Send(ctx context.Context, p *mad.Packet) error {
 	const methodOffset = 3
 	if len(p.Data) > methodOffset {
 		if m := mad.Method(p.Data[methodOffset]); (m == mad.MethodSet || m == mad.MethodDelete) && !t.port.epoch.current() {
-			return t.park(ctx)
+			<-ctx.Done()
+			return ctx.Err()
 		}
 	}
-	return t.excuse(ctx, t.Transport.Send(ctx, p))
+	return t.Transport.Send(ctx, p)
 }
 
 func (t *fencedTransport) Close() error {
-	t.shut()
 	t.port.mu.Lock()
 	t.port.open = slices.DeleteFunc(t.port.open, func(other mad.Transport) bool { return other == t.Transport })
 	t.port.mu.Unlock()
 	return t.Transport.Close()
+}
+
+// A fencedListener keeps from a holder the failures that an agent meets only because its epoch is over.
+type fencedListener struct {
+	agent.Listener
+	epoch *epoch
+}
+
+func (l fencedListener) Changed(serial uint64, s agent.State) {
+	if s.Fault == nil || l.epoch.current() {
+		l.Listener.Changed(serial, s)
+	}
 }
 
 // poke wakes the receiver of a channel with room for one.

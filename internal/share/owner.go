@@ -74,7 +74,7 @@ func startOwner(m *Member, e *epoch, from *estate, blind bool) (_ *owner, err er
 	defer func() {
 		if err != nil {
 			o.port.dropGuard()
-			e.lock.Close()
+			e.close()
 		}
 	}()
 	contested, err := o.awaitGuard()
@@ -267,7 +267,7 @@ func (o *owner) close(orphaned bool) (heir *estate) {
 		return nil
 	})
 	o.port.dropGuard()
-	o.epoch.lock.Close()
+	o.epoch.close()
 	o.listener.Close()
 	o.mu.Lock()
 	for p := range o.peers {

@@ -111,7 +111,7 @@ func (o *owner) greet(p *peer, id agent.ClientID) (*life, *agent.Session) {
 	l.peer, p.greeted = p, true
 	p.out.send(&frame{verb: verbWelcome, version: protocolVersion})
 	p.out.sendWithTransports(&frame{verb: verbBeat, stats: &stats})
-	return l, o.agent.Attach(id, p)
+	return l, o.agent.Attach(id, fencedListener{p, o.epoch})
 }
 
 func (o *owner) relay(p *peer, in *frameReader, session *agent.Session) error {
