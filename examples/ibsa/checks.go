@@ -1,0 +1,223 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/madrigal-ib/madrigal/ib"
+	"github.com/madrigal-ib/madrigal/ib/mad"
+	"github.com/madrigal-ib/madrigal/ib/sa"
+)
+
+const startAnSM = "start a subnet manager on one host of the subnet (systemctl start opensm), or enable the one in a switch"
+
+var (
+	notOpen = skip("the port cannot be opened")
+	noLink  = skip("the port has no InfiniBand link")
+)
+
+func (e *exam) hasLink() bool {
+	return e.info.LinkLayer == infiniBand && e.info.State > mad.PortDown
+}
+
+func (e *exam) modules(context.Context) verdict {
+	const loadDriver = "see that lspci lists an adapter, then load its driver and ib_umad (modprobe -a mlx5_ib ib_umad); " +
+		"a container needs the host's /sys/class/infiniband* and /dev/infiniband"
+	switch {
+	case e.info == nil && !e.hasClass("infiniband"):
+		return verdict{failed, "this host shows no RDMA adapter, and ib_core is not loaded", loadDriver}
+	case e.info == nil:
+		return verdict{failed, "ib_core is loaded, but this host shows no RDMA adapter", loadDriver}
+	case !e.hasClass("infiniband_mad"):
+		return verdict{failed, "ib_umad is not loaded", "run modprobe ib_umad, and name it in /etc/modules-load.d for the next boot"}
+	}
+	return pass("ib_core, ib_umad and the driver of %s are loaded", e.info.Device)
+}
+
+func (e *exam) device(context.Context) verdict {
+	switch {
+	case e.info.LinkLayer != infiniBand:
+		return skip("it is not an InfiniBand port")
+	case e.opened == nil:
+		return explain(failed, e.info.Problem, "look in the kernel's log (dmesg), or choose another port with --port")
+	}
+	return pass("this user can open %s", e.info.DevicePath)
+}
+
+func (e *exam) linkLayer(context.Context) verdict {
+	if e.info.LinkLayer != infiniBand {
+		return verdict{
+			failed, fmt.Sprintf("%s is %s, which has no subnet administrator", e.port, e.info.LinkLayer),
+			"choose an InfiniBand port (ibsa ports), or switch this one over (on ConnectX, with mlxconfig's LINK_TYPE_P1=IB)",
+		}
+	}
+	return pass("%s is InfiniBand", e.port)
+}
+
+func (e *exam) portState(context.Context) verdict {
+	p := e.info
+	switch {
+	case p.LinkLayer != infiniBand:
+		return noLink
+	case p.State == mad.PortActive:
+		return pass("Active with LID %v, at %s", p.LID, p.Rate)
+	case e.hasLink():
+		return verdict{failed, fmt.Sprintf("%v: the link is up, but no subnet manager has made it active", p.State), startAnSM}
+	case p.PhysState == "Disabled":
+		return verdict{failed, "Down: the port is disabled", fmt.Sprintf("enable it (ibportstate -C %s -P %d -D 0 %[2]d enable)", p.Device, p.Number)}
+	}
+	return verdict{failed, fmt.Sprintf("Down (%s): there is no link", p.PhysState), "check the cable, and that the port at its other end is on and enabled"}
+}
+
+func (e *exam) partition(context.Context) verdict {
+	if e.opened == nil {
+		return notOpen
+	}
+	keys, err := e.opened.PKeys()
+	switch {
+	case err != nil:
+		return explain(failed, err, "look in the kernel's log (dmesg)")
+	case slices.Contains(keys, mad.DefaultPKey):
+		return pass("a full member of the default partition")
+	case slices.ContainsFunc(keys, mad.DefaultPKey.SamePartition):
+		return pass("a limited member of the default partition, which is enough to reach the SA")
+	case e.info.State != mad.PortActive:
+		return skip("no subnet manager has set the P_Keys")
+	}
+	return verdict{
+		failed, "the port has neither P_Key 0xffff nor 0x7fff, so it cannot reach the SA",
+		fmt.Sprintf("add port %v to the default partition in the SM's partitions.conf", e.info.GUID),
+	}
+}
+
+func (e *exam) sm(ctx context.Context) verdict {
+	switch {
+	case !e.hasLink():
+		return noLink
+	case e.info.SMLID == 0 || e.info.State != mad.PortActive:
+		return verdict{failed, "no subnet manager has set this port up", startAnSM}
+	case e.opened == nil:
+		return notOpen
+	}
+	lid := e.info.SMLID
+	smp, err := e.dialSMP(e.opened)
+	if err != nil {
+		return pass("the port names LID %v, which cannot be asked directly from here (as on a virtual function)", lid)
+	}
+	defer smp.Close()
+	const isSM = 1 << 1
+	switch port, err := smp.PortInfo(ctx, lid, 0); {
+	case err != nil:
+		return verdict{
+			warned, fmt.Sprintf("the port names LID %v, which does not answer directly", lid),
+			"if the SA answers, only give --m-key or ignore this; otherwise that node is down, so " + startAnSM,
+		}
+	case port.CapabilityMask&isSM == 0:
+		return verdict{failed, fmt.Sprintf("the subnet manager at LID %v has stopped", lid), startAnSM}
+	}
+	return pass("running at LID %v", lid)
+}
+
+func (e *exam) sa(ctx context.Context) verdict {
+	switch {
+	case e.opened == nil:
+		return notOpen
+	case e.info.State != mad.PortActive:
+		return skip("the port is not active")
+	}
+	took, err := e.greetSA(ctx, 0)
+	switch {
+	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, mad.ErrTimeout):
+		return verdict{
+			failed, fmt.Sprintf("no answer from LID %v", e.info.SMLID),
+			"see whether the subnet manager is stopped or overloaded (its log is /var/log/opensm.log), and restart it if so",
+		}
+	case err != nil:
+		return explain(failed, err, startAnSM)
+	case e.smKey == 0:
+		return pass("answered in %v", took)
+	}
+	if _, err := e.greetSA(ctx, e.smKey); err != nil {
+		return verdict{failed, "it answers, but not with this --sm-key", "give the sa_key of the SM's opensm.conf"}
+	}
+	return pass("answered in %v, and also with the SM_Key", took)
+}
+
+func (e *exam) greetSA(ctx context.Context, key uint64) (time.Duration, error) {
+	client, err := sa.Dial(e.opened, sa.Config{SMKey: key})
+	if err != nil {
+		return 0, err
+	}
+	defer client.Close()
+	start := time.Now()
+	err = client.Get(ctx, new(mad.ClassPortInfo))
+	return time.Since(start).Round(10 * time.Microsecond), err
+}
+
+// runDirectory joins the agent as any program would, which is the only full test of the folder.
+func (e *exam) runDirectory(ctx context.Context) verdict {
+	if e.opened == nil {
+		return notOpen
+	}
+	client, err := e.client(ctx)
+	if err == nil {
+		var v view
+		if v, err = look(ctx, client); err == nil {
+			e.agent = &v
+		}
+		_ = client.Shutdown(ctx) // what it could not delete is in the view
+	}
+	if errors.Is(err, ib.ErrRunDir) {
+		return explain(failed, err, "give --run-dir a folder that every process on the port can write")
+	}
+	e.agentErr = err
+	return pass("%s can be used", cmp.Or(e.runDir, ib.DefaultRunDir))
+}
+
+func (e *exam) agentAnswers(context.Context) verdict {
+	v := e.agent
+	switch {
+	case e.agentErr != nil:
+		return explain(failed, e.agentErr, "look for a stopped process that has the umad device open (fuser -v "+e.info.DevicePath+")")
+	case v == nil:
+		return skip("it needs the port and the run directory")
+	case v.Stats.Warning != "":
+		return explain(warned, errors.New(v.Stats.Warning), "see ibsa status")
+	case firstError(v.Entries) != nil:
+		return verdict{warned, "a registration is in trouble: " + firstError(v.Entries).Error(), "see ibsa status"}
+	case v.ours:
+		return pass("no other process runs one, and this one could")
+	}
+	return pass("process %s runs it, with %s", describeProcess(v.Owner), registrations(len(v.Entries)))
+}
+
+func (e *exam) events(context.Context) verdict {
+	if e.opened == nil {
+		return notOpen
+	}
+	const fix = "load ib_uverbs, and give the user read and write access to /dev/infiniband/uverbs*"
+	watcher, err := e.opened.Watch()
+	if err != nil {
+		v := explain(warned, err, fix)
+		v.finding += ", so a restarted SM is noticed later"
+		return v
+	}
+	_ = watcher.Close()
+	if v := e.agent; v != nil && !v.Stats.PortEvents && v.Stats.NoPortEvents != "" {
+		return explain(warned, errors.New("the agent gets none: "+v.Stats.NoPortEvents), fix)
+	}
+	return pass("this user can get port events from %s", e.info.EventsPath)
+}
+
+func (e *exam) ebpf(context.Context) verdict {
+	if err := e.probeEBPF(); err != nil {
+		v := explain(warned, err, "see what snooping needs in the manual")
+		v.finding += " (only madeye and package snoop need this)"
+		return v
+	}
+	return pass("the kernel's MADs can be watched")
+}

@@ -1,0 +1,113 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+type command struct {
+	name, arguments string // a command with no arguments refuses any
+	summary, about  string
+	flags           []string // besides commonFlags
+	examples        []string
+	run             func(*tool, context.Context) error
+}
+
+var commonFlags = []string{"port", "run-dir", "json"}
+
+var commands = []*command{
+	{
+		name: "doctor", summary: "check this host, and say how to mend what fails", run: (*tool).doctor,
+		about: "Checks the modules, device, link layer, port state, P_Key, SM, SA, run directory, agent, port\n" +
+			"events and eBPF. The last two are optional, so they only warn.",
+		flags:    []string{"sm-key", "m-key", "timeout"},
+		examples: []string{"doctor", "doctor --port mlx5_1:1"},
+	}, {
+		name: "ports", summary: "list this host's ports", run: (*tool).listPorts,
+		about:    "Lists this host's RDMA ports, and says why any cannot be used. It needs no privilege.",
+		examples: []string{"ports"},
+	}, {
+		name: "query", arguments: "KIND [FIELD=VALUE...]", summary: "list the subnet's nodes, links, groups and more", run: (*tool).query,
+		about: "Lists the SA's records that have all the given values. A FIELD is any that -v shows.\nKIND is one of:\n\n" +
+			describeKinds(),
+		flags:    []string{"v", "sm-key", "direct", "m-key", "timeout"},
+		examples: []string{"query nodes node_type=switch", "query groups --sm-key 1", "query ports lid=3 --direct -v"},
+	}, {
+		name: "path", arguments: "DESTINATION...", summary: "show the path to a port", run: (*tool).path,
+		about:    "Shows the path that a program here would get. A DESTINATION is a LID, a GID or a port's GUID.",
+		flags:    []string{"pkey", "v", "timeout"},
+		examples: []string{"path 3", "path fe80::2:c903:a1:b2c3 --pkey 0x8001"},
+	}, {
+		name: "counters", arguments: "[NODE[/PORT]...]", summary: "read traffic and error counters", run: (*tool).counters,
+		about: "Reads port counters, by default this port's, and clears none. A NODE is a LID, a GID or a port's\n" +
+			"GUID. A switch with no /PORT stands for all its ports.",
+		flags:    []string{"all", "errors", "v", "timeout"},
+		examples: []string{"counters 2/17", "counters --all --errors"},
+	}, {
+		name: "join", arguments: "MGID...", summary: "stay in multicast groups until interrupted", run: (*tool).join,
+		about: "Joins the groups and prints each change, until interrupted. The port stays in a group for as long\n" +
+			"as any process holds it. With --create and no MGID, it makes a group with a random one.",
+		flags:    []string{"state", "wait", "create", "qkey", "pkey", "sl", "mtu", "rate", "leave-ipoib", "timeout"},
+		examples: []string{"join --create --qkey 0x1234 ff12:1234:ffff::1", "join --state send-only-full ff12:1234:ffff::1"},
+	}, {
+		name: "service", summary: "offer a service until interrupted", run: (*tool).service,
+		about:    "Registers a service for this port and prints each change, until interrupted. It needs --id and --name.",
+		flags:    []string{"id", "name", "pkey", "lease", "timeout"},
+		examples: []string{"service --id 0x1000 --name metadata"},
+	}, {
+		name: "watch", summary: "print the subnet's notices until interrupted", run: (*tool).watch,
+		about: "Prints notices until interrupted. A gap is where some may have been missed. Traps with names:\n\n" +
+			describeTraps(),
+		flags:    []string{"trap", "timeout"},
+		examples: []string{"watch", "watch --trap port-up,port-down --json"},
+	}, {
+		name: "status", summary: "show what this port holds, and for whom", run: (*tool).status,
+		about:    "Shows which process runs the port's agent, and each registration with its state and holders.",
+		flags:    []string{"timeout"},
+		examples: []string{"status"},
+	}, {
+		name: "gc", summary: "delete what dead processes left at the SA", run: (*tool).gc,
+		about: "Deletes what dead processes held on the port, and waits until the SA has been told. It fails if\n" +
+			"anything is left. What living processes hold is never touched.",
+		flags:    []string{"timeout"},
+		examples: []string{"gc --port mlx5_0:1"},
+	}, {
+		name: "agent", summary: "run the port's agent, so that clean-up is always prompt", run: (*tool).agent,
+		about: "Takes the port's agent over and stays, holding nothing. It is optional: without it, what the last\n" +
+			"process leaves when it is killed waits for the next one, or for ibsa gc.",
+		flags:    []string{"probe-interval"},
+		examples: []string{"agent --port mlx5_0:1"},
+	},
+}
+
+func (c *command) takes(flag string) bool {
+	return slices.Contains(commonFlags, flag) || slices.Contains(c.flags, flag)
+}
+
+// help describes a command, or all if c is nil.
+func help(c *command) string {
+	var b strings.Builder
+	names, examples := commonFlags, []string{"doctor", "query nodes", "help join"}
+	if c == nil {
+		b.WriteString("Usage: ibsa COMMAND [flags] [arguments]\n\nTalks to an InfiniBand subnet's administrator (SA).\n\n")
+		for _, c := range commands {
+			fmt.Fprintf(&b, "  %-10s%s\n", c.name, c.summary)
+		}
+	} else {
+		fmt.Fprintf(&b, "Usage: %s\n\n%s\n", strings.TrimSpace("ibsa "+c.name+" [flags] "+c.arguments), c.about)
+		names, examples = slices.Concat(c.flags, commonFlags), c.examples
+	}
+	b.WriteString("\nFlags, in any place:\n")
+	for _, name := range names {
+		f := flagNamed(name)
+		fmt.Fprintf(&b, "  %-23s%s\n", f.String()+" "+f.value, f.help)
+	}
+	b.WriteString("\nExamples:\n")
+	for _, example := range examples {
+		fmt.Fprintf(&b, "  ibsa %s\n", example)
+	}
+	b.WriteString("\nExit status: 0 success, 1 failure, 2 bad usage.\n")
+	return b.String()
+}

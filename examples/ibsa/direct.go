@@ -1,0 +1,62 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/madrigal-ib/madrigal/ib/mad"
+	"github.com/madrigal-ib/madrigal/ib/sa"
+)
+
+// nodeAttempts gives up on a silent node after a few seconds. Unlike the SA, a node is never busy for long.
+const nodeAttempts = 3
+
+func (t *tool) dialSMP(port mad.Port) (*mad.SMPClient, error) {
+	return mad.DialSMP(port, mad.SMPConfig{MKey: t.mKey, MAD: mad.ClientConfig{Attempts: nodeAttempts}})
+}
+
+// portNumbers returns the ports that have a node's LID: those of a switch from first on, or the one of an adapter.
+func portNumbers(node *mad.NodeInfo, first uint8) (numbers []uint8) {
+	if node.NodeType != mad.NodeSwitch {
+		return []uint8{node.LocalPortNum}
+	}
+	for n := int(first); n <= int(node.NumPorts); n++ {
+		numbers = append(numbers, uint8(n))
+	}
+	return numbers
+}
+
+func directNode(ctx context.Context, smp *mad.SMPClient, lid mad.LID) (_ []sa.Record, err error) {
+	node := &sa.NodeRecord{LID: lid}
+	if node.NodeInfo, err = smp.NodeInfo(ctx, lid); err == nil {
+		node.NodeDescription, err = smp.NodeDescription(ctx, lid)
+	}
+	return []sa.Record{node}, err
+}
+
+func directPorts(ctx context.Context, smp *mad.SMPClient, lid mad.LID) (records []sa.Record, _ error) {
+	node, err := smp.NodeInfo(ctx, lid)
+	if err != nil {
+		return nil, err
+	}
+	for _, number := range portNumbers(&node, 0) {
+		info, err := smp.PortInfo(ctx, lid, number)
+		if err != nil {
+			return nil, err
+		}
+		records = append(records, &sa.PortInfoRecord{EndportLID: lid, PortNum: number, PortInfo: info})
+	}
+	return records, nil
+}
+
+func directSwitch(ctx context.Context, smp *mad.SMPClient, lid mad.LID) ([]sa.Record, error) {
+	node, err := smp.NodeInfo(ctx, lid)
+	if err != nil {
+		return nil, err
+	}
+	if node.NodeType != mad.NodeSwitch {
+		return nil, fmt.Errorf("LID %v is a %v, not a switch", lid, node.NodeType)
+	}
+	info, err := smp.SwitchInfo(ctx, lid)
+	return []sa.Record{&sa.SwitchInfoRecord{LID: lid, SwitchInfo: info}}, err
+}

@@ -1,0 +1,117 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/madrigal-ib/madrigal/examples/internal/cli"
+	"github.com/madrigal-ib/madrigal/ib/mad"
+	"github.com/madrigal-ib/madrigal/ib/umad"
+)
+
+// checkPatience is the default --timeout of each check. It outlasts the takeover from a stopped agent.
+const checkPatience = 8 * time.Second
+
+// The results of a check. A warning is about something that programs can do without.
+const (
+	passed  = "ok"
+	warned  = "warn"
+	failed  = "fail"
+	skipped = "skip"
+)
+
+type verdict struct{ result, finding, fix string }
+
+func pass(format string, args ...any) verdict {
+	return verdict{result: passed, finding: fmt.Sprintf(format, args...)}
+}
+
+func skip(why string) verdict { return verdict{result: skipped, finding: why} }
+
+// explain uses the remedy that the library's errors give after a semicolon, or else the one given.
+func explain(result string, err error, otherwise string) verdict {
+	finding, fix, _ := strings.Cut(strings.Replace(cause(err).Error(), ": run ", "; run ", 1), "; ")
+	return verdict{result, finding, cmp.Or(fix, otherwise)}
+}
+
+// An exam is what the checks have learnt so far. Each skips itself if what it needs is missing.
+type exam struct {
+	*tool
+	info     *umad.PortInfo // nil with no adapter
+	opened   mad.Port       // nil if the port cannot be opened
+	agent    *view          // nil unless the agent answered
+	agentErr error
+}
+
+var checks = []struct {
+	name string
+	run  func(*exam, context.Context) verdict
+}{
+	{"modules", (*exam).modules}, {"device", (*exam).device}, {"link-layer", (*exam).linkLayer}, {"port-state", (*exam).portState},
+	{"pkey", (*exam).partition}, {"sm", (*exam).sm}, {"sa", (*exam).sa}, {"run-dir", (*exam).runDirectory},
+	{"agent", (*exam).agentAnswers}, {"events", (*exam).events}, {"ebpf", (*exam).ebpf},
+}
+
+func (t *tool) doctor(ctx context.Context) error {
+	e := &exam{tool: t}
+	if err := e.choosePort(); err != nil {
+		return err
+	}
+	var port any
+	if e.info != nil {
+		port = e.info.Name()
+	}
+	if e.opened != nil {
+		defer e.opened.Close()
+	}
+	failures := 0
+	for _, check := range checks {
+		limited, cancel := t.limited(ctx, checkPatience)
+		done := t.waitingFor("the " + check.name + " check")
+		v := skip("there is no adapter")
+		if e.info != nil || check.name == "modules" {
+			v = check.run(e, limited)
+		}
+		done()
+		if cancel(); ctx.Err() != nil {
+			return ctx.Err()
+		}
+		lines := []string{fmt.Sprintf("%-4s  %-10s  %s", v.result, check.name, text(v.finding))}
+		if v.fix != "" {
+			lines = append(lines, fmt.Sprintf("%18sTo mend: %s", "", text(v.fix)))
+		}
+		t.out.either("check", row{{"port", port}, {"check", check.name}, {"result", v.result}, {"finding", v.finding}, {"fix", orNil(v.fix)}}, lines...)
+		if v.result == failed {
+			failures++
+		}
+	}
+	if failures > 0 {
+		return fmt.Errorf("%s failed; start with the first", cli.Plural(failures, "check"))
+	}
+	return nil
+}
+
+// choosePort takes the port that a program would get or, if none can be opened, the one most worth mending.
+func (e *exam) choosePort() error {
+	ports, err := e.namedPorts()
+	if errors.Is(err, errNoAdapter) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	best := slices.IndexFunc(ports, func(p umad.PortInfo) bool { return p.LinkLayer == infiniBand })
+	port, err := e.openPort(e.port)
+	if err == nil {
+		e.opened = port
+		best = slices.IndexFunc(ports, func(p umad.PortInfo) bool { return p.Name() == port.Name() })
+	}
+	e.info = &ports[max(best, 0)]
+	e.info.Problem = cmp.Or(e.info.Problem, err)
+	e.port = e.info.Name()
+	return nil
+}

@@ -1,0 +1,101 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/madrigal-ib/madrigal/examples/internal/cli"
+	"github.com/madrigal-ib/madrigal/ib"
+)
+
+const gcPoll = 100 * time.Millisecond
+
+// gc has only to open a client, since any agent deletes what the dead held. The rest is waiting and telling.
+func (t *tool) gc(ctx context.Context) error {
+	client, err := t.client(ctx)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := t.limited(ctx, agentPatience)
+	defer cancel()
+	v, left, err := t.awaitDeletes(ctx, client)
+	closeErr := client.Shutdown(ctx)
+	if err != nil && len(left) == 0 {
+		return err
+	}
+	t.printCollected(&v, len(left))
+	t.printEntries(v.port, left)
+	if v.Stats.Warning != "" {
+		t.note("warning: %s", v.Stats.Warning)
+	}
+	if len(left) == 0 {
+		return closeErr
+	}
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = cmp.Or(firstError(left), errors.New("the SA did not answer in time"))
+	}
+	return fmt.Errorf("%s could not be deleted: %w; run ibsa doctor, and then ibsa gc again", registrations(len(left)), err)
+}
+
+// awaitDeletes returns the last view, and which of the entries that had no holder in the first are still in it.
+// Later ones are not waited for, since on a busy port there may always be some.
+func (t *tool) awaitDeletes(ctx context.Context, client *ib.Client) (last view, left []ib.Entry, _ error) {
+	var remaining atomic.Int64
+	defer t.progress(func() string { return fmt.Sprintf("waiting for the SA: %d left to delete", remaining.Load()) })()
+	awaited := map[string]bool{}
+	for first := true; ; first = false {
+		v, err := look(ctx, client)
+		if err != nil {
+			return last, left, err
+		}
+		last, left = v, nil
+		for _, e := range v.Entries {
+			if s, _ := subjectOf(e); e.Status == ib.Released && (first || awaited[s.kind+s.id]) {
+				awaited[s.kind+s.id], left = true, append(left, e)
+			}
+		}
+		if remaining.Store(int64(len(left))); len(left) == 0 {
+			return last, nil, nil
+		}
+		if !pause(ctx, gcPoll) {
+			return last, left, ctx.Err()
+		}
+	}
+}
+
+func (t *tool) printCollected(v *view, left int) {
+	s := v.Stats
+	kept := 0
+	for _, e := range v.Entries {
+		if len(e.Holders) > 0 {
+			kept++
+		}
+	}
+	dead := fmt.Sprintf("%s of %s", registrations(s.DeadHolds), cli.Plural(s.DeadClients, "dead client"))
+	var lines []string
+	switch {
+	case !v.ours:
+		lines = append(lines, fmt.Sprintf("The agent of %s runs in process %s, which cleans up by itself: so far, %s.", text(v.port), describeProcess(v.Owner), dead))
+	case s.DeadClients > 0:
+		lines = append(lines, fmt.Sprintf("Released %s on %s.", dead, text(v.port)))
+	case s.Requests > 0 && kept == 0:
+		lines = append(lines, fmt.Sprintf("Took up the deletes that an earlier process left unfinished on %s.", text(v.port)))
+	default:
+		lines = append(lines, fmt.Sprintf("Found no dead client on %s.", text(v.port)))
+	}
+	if kept > 0 {
+		lines = append(lines, fmt.Sprintf("Kept %s still held; ibsa status shows by whom.", registrations(kept)))
+	}
+	if left == 0 {
+		lines = append(lines, "Nothing is left to delete.")
+	} else {
+		lines = append(lines, "Still to delete:", "")
+	}
+	t.out.either("gc", row{
+		{"port", v.port}, {"owner", v.owner()}, {"dead_clients", s.DeadClients}, {"dead_holds", s.DeadHolds}, {"kept", kept}, {"left", left},
+	}, lines...)
+}

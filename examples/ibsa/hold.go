@@ -1,0 +1,165 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"sync"
+	"time"
+
+	"github.com/madrigal-ib/madrigal/ib"
+	"github.com/madrigal-ib/madrigal/ib/mad"
+)
+
+// A holder keeps registrations, and prints their changes.
+type holder struct {
+	*tool
+	client *ib.Client
+	// following counts the goroutines that print. They end when the client is closed.
+	following sync.WaitGroup
+	held      []subject
+}
+
+// hold makes registrations and keeps them until ctx ends. If one cannot be made, it releases the others.
+func (t *tool) hold(ctx context.Context, register func(context.Context, *holder) error) error {
+	client, err := t.client(ctx)
+	if err != nil {
+		return err
+	}
+	h := &holder{tool: t, client: client}
+	registering, cancel := t.limited(ctx, 0)
+	defer cancel()
+	if err = register(registering, h); err == nil {
+		if t.terminal {
+			t.note("holding on %s; press Ctrl-C to stop", client.Port().Name())
+		}
+		<-ctx.Done()
+	}
+	closeErr := t.release(client) // before any printing, which a stalled reader would block
+	h.following.Wait()
+	for _, s := range h.held {
+		h.print(s, ib.Update{Status: ib.Released}, nil)
+	}
+	switch {
+	case closeErr == nil:
+		return err
+	case err != nil:
+		t.note("%v", err)
+	}
+	return closeErr
+}
+
+func (t *tool) release(client *ib.Client) error {
+	defer t.waitingFor("the SA to delete what was released")()
+	return client.Close()
+}
+
+// follow prints the first update before it returns, so that the output is in the order of the arguments.
+func follow[U any](h *holder, s subject, updates func(context.Context) iter.Seq2[U, error], split func(U) (ib.Update, row)) {
+	h.held = append(h.held, s)
+	printed := make(chan struct{})
+	began := sync.OnceFunc(func() { close(printed) })
+	h.following.Go(func() {
+		defer began()
+		for update, err := range updates(context.Background()) {
+			if err != nil {
+				return
+			}
+			u, details := split(update)
+			h.print(s, u, details)
+			began()
+		}
+	})
+	<-printed
+}
+
+func bare(u ib.Update) (ib.Update, row) { return u, nil }
+
+func (h *holder) print(s subject, u ib.Update, details row) {
+	headline := fmt.Sprintf("%v %v", s, u.Status)
+	if u.Err != nil {
+		headline += ": " + text(cause(u.Err))
+	}
+	h.out.event(s.kind, headline, s.row(h.client.Port().Name(), u), details)
+}
+
+// cause leaves out the operation and port, where the line says them already.
+func cause(err error) error {
+	if op := (*mad.OpError)(nil); errors.As(err, &op) {
+		return op.Err
+	}
+	return err
+}
+
+func (t *tool) join(ctx context.Context) error {
+	mgids, err := parseList(t.args, func(text string) (mad.GID, error) {
+		mgid, err := mad.ParseGID(text)
+		if err == nil && !mgid.IsMulticast() {
+			err = fmt.Errorf("%v is not an MGID, which starts with ff", mgid)
+		}
+		return mgid, err
+	})
+	if err != nil {
+		return err
+	}
+	for _, name := range []string{"qkey", "pkey", "sl", "mtu", "rate"} {
+		if t.has(name) && !t.create {
+			return usageError("--%s describes a group to create; add --create, or leave it out", name)
+		}
+	}
+	g := t.group
+	if t.params.PKey = t.pkey; t.create {
+		g.Create = &t.params
+	}
+	if g.State == 0 {
+		g.State = ib.FullMember
+	}
+	if len(mgids) == 0 && !t.create {
+		return usageError("give the MGID of a group; ibsa query groups lists them")
+	} else if len(mgids) == 0 {
+		mgids = []mad.GID{{}}
+	}
+	return t.hold(ctx, func(ctx context.Context, h *holder) error {
+		for _, g.MGID = range mgids {
+			done := t.waitingFor("group " + g.MGID.String())
+			m, err := h.client.Join(ctx, g)
+			if done(); errors.Is(err, ib.ErrNoGroup) && !g.Wait && !t.create {
+				return fmt.Errorf("group %v does not exist on the subnet of %s; add --create or --wait", g.MGID, h.client.Port().Name())
+			} else if err != nil {
+				return err
+			}
+			follow(h, groupSubject(m.State().MGID, g.State), m.Updates, func(u ib.GroupUpdate) (ib.Update, row) {
+				return u.Update, groupDetails(u.Update, u.GroupInfo)
+			})
+		}
+		return nil
+	})
+}
+
+func (t *tool) service(ctx context.Context) error {
+	if !t.has("id") || !t.has("name") {
+		return usageError("give both --id and --name")
+	}
+	s := t.offer
+	if s.PKey = t.pkey.Full(); t.pkey == 0 {
+		s.PKey = mad.DefaultPKey
+	}
+	return t.hold(ctx, func(ctx context.Context, h *holder) error {
+		done := t.waitingFor("the SA")
+		r, err := h.client.RegisterService(ctx, s)
+		if done(); err == nil {
+			follow(h, serviceSubject(s), r.Updates, bare)
+		}
+		return err
+	})
+}
+
+// pause reports whether ctx is still live after d.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}

@@ -1,0 +1,112 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/madrigal-ib/madrigal/examples/internal/cli"
+)
+
+// parseOptions does not use package flag, which stops at the first argument and quotes a bad key in its error.
+// It returns the options even with an error, for their command.
+func parseOptions(args []string) (*options, error) {
+	o := &options{given: map[string]string{}}
+	for len(args) > 0 {
+		arg := args[0]
+		args = args[1:]
+		var err error
+		switch {
+		case slices.Contains([]string{"-h", "-help", "--help"}, arg), arg == "help" && (o.command == nil || len(o.args) == 0):
+			o.help = true
+		case arg == "--": // no argument starts with a hyphen, so there is nothing to escape
+		case strings.HasPrefix(arg, "-"):
+			args, err = o.readFlag(strings.TrimLeft(arg, "-"), args)
+		case o.command == nil:
+			o.command, err = choose("command", arg, commands, func(c *command) string { return c.name })
+		default:
+			o.args = append(o.args, arg)
+		}
+		if err != nil {
+			return o, &cli.UsageError{Err: err}
+		}
+	}
+	return o, o.check()
+}
+
+// readFlag returns the arguments that remain.
+func (o *options) readFlag(arg string, rest []string) ([]string, error) {
+	name, value, joined := strings.Cut(arg, "=")
+	f := flagNamed(name)
+	switch {
+	case f == nil:
+		return nil, o.unknownFlag(name)
+	case joined:
+	case f.value == "":
+		value = "true"
+	case len(rest) > 0 && !strings.HasPrefix(rest[0], "--"):
+		value, rest = rest[0], rest[1:]
+	}
+	if strings.TrimSpace(value) == "" {
+		return nil, fmt.Errorf("%v needs a value", f)
+	}
+	if before, ok := o.given[f.name]; ok && before != value && !f.repeats() {
+		return nil, fmt.Errorf("%v was given twice, with different values", f)
+	}
+	o.given[f.name] = value
+	if err := f.bind(o)(value); err != nil {
+		return nil, fmt.Errorf("%v: %w", f, err)
+	}
+	return rest, nil
+}
+
+func (o *options) unknownFlag(name string) error {
+	// What follows the name may be a key that lacks its space.
+	if end := strings.IndexFunc(name, func(r rune) bool { return !unicode.IsLetter(r) && r != '-' && r != '_' }); end >= 0 {
+		name = name[:end] + "..."
+	}
+	if end := strings.Index(name, "key") + len("key"); end >= len("key") && end < len(name) {
+		name = name[:end] + "..."
+	}
+	var names []string
+	for _, f := range flags {
+		if o.command == nil || o.command.takes(f.name) {
+			names = append(names, f.name)
+		}
+	}
+	typed := &flag{name: name}
+	if near := cli.Closest(strings.TrimSuffix(name, "..."), names); near != "" {
+		return fmt.Errorf("there is no flag %.64v; did you mean %s?", typed, strings.TrimSpace(flagNamed(near).String()+" "+flagNamed(near).value))
+	}
+	return fmt.Errorf("there is no flag %.64v", typed)
+}
+
+func (o *options) check() error {
+	if o.help || o.command == nil {
+		return nil
+	}
+	for _, f := range flags {
+		if o.has(f.name) && !o.command.takes(f.name) {
+			return usageError("%s does not take %v", o.command.name, f)
+		}
+	}
+	if o.command.arguments == "" && len(o.args) > 0 {
+		return usageError("%s takes only flags, and no arguments", o.command.name)
+	}
+	return nil
+}
+
+// choose finds the item that text names. Its error suggests one, or lists them.
+func choose[T any](what, text string, items []T, nameOf func(T) string) (none T, _ error) {
+	var names []string
+	for _, item := range items {
+		if names = append(names, nameOf(item)); cli.SameName(text, nameOf(item)) {
+			return item, nil
+		}
+	}
+	if near := cli.Closest(text, names); near != "" {
+		return none, fmt.Errorf("there is no %s %.64q; did you mean %s?", what, text, near)
+	}
+	return none, fmt.Errorf("there is no %s %.64q; choose from %s", what, text, strings.Join(names, ", "))
+}

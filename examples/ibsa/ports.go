@@ -1,0 +1,61 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/madrigal-ib/madrigal/ib/mad"
+	"github.com/madrigal-ib/madrigal/ib/umad"
+)
+
+const infiniBand = "InfiniBand"
+
+var errNoAdapter = fmt.Errorf("%w: this host shows no RDMA adapter", umad.ErrNoPort)
+
+// namedPorts returns the ports that --port allows, those that cannot be opened included.
+func (t *tool) namedPorts() ([]umad.PortInfo, error) {
+	all, err := t.ports()
+	if err == nil && len(all) == 0 {
+		err = errNoAdapter
+	}
+	name := trim(t.port)
+	if err != nil || name == "" {
+		return all, err
+	}
+	guid, _ := mad.ParseGUID(name)
+	named := slices.DeleteFunc(slices.Clone(all), func(p umad.PortInfo) bool {
+		return name != p.Device && strings.Replace(name, "/", ":", 1) != p.Name() && (guid == 0 || guid != p.GUID && guid != p.NodeGUID)
+	})
+	if len(named) == 0 {
+		_, err = choose("port", name, all, umad.PortInfo.Name)
+		if err == nil { // it differs only in case or punctuation
+			err = fmt.Errorf("there is no port %q; ibsa ports lists them", name)
+		}
+	}
+	return named, err
+}
+
+func (t *tool) listPorts(context.Context) error {
+	ports, err := t.namedPorts()
+	if err != nil {
+		return err
+	}
+	var rows []row
+	for _, p := range ports {
+		rows = append(rows, row{
+			{"port", p.Name()}, {"state", p.State}, {"phys_state", p.PhysState}, {"link_layer", p.LinkLayer}, {"link_rate", p.Rate},
+			{"lid", p.LID}, {"lmc", p.LMC}, {"sm_lid", p.SMLID}, {"sm_sl", p.SMSL},
+			{"guid", p.GUID}, {"gid", mad.MakeGID(p.GIDPrefix, p.GUID)}, {"node_guid", p.NodeGUID},
+			{"firmware", p.Firmware}, {"device", orNil(p.DevicePath)}, {"error", p.Problem},
+		})
+	}
+	t.out.list(layout{kind: "local_port", columns: "port state phys_state link_layer lid sm_lid guid link_rate"}, false, slices.Values(rows))
+	for _, p := range ports {
+		if p.Problem != nil && !t.json {
+			t.note("%s cannot be used: %v", p.Name(), p.Problem)
+		}
+	}
+	return nil
+}

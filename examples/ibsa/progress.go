@@ -1,0 +1,52 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"sync"
+	"time"
+)
+
+const (
+	progressAfter = 700 * time.Millisecond
+	progressEvery = 200 * time.Millisecond
+)
+
+func isTerminal(f *os.File) bool {
+	info, err := f.Stat()
+	return err == nil && info.Mode()&os.ModeCharDevice != 0
+}
+
+// progress shows on a terminal what is taking long. Call the result, which erases that, before printing anything.
+func (t *tool) progress(doing func() string) (done func()) {
+	if !t.terminal {
+		return func() {}
+	}
+	start, stop := time.Now(), make(chan struct{})
+	var showing sync.WaitGroup
+	showing.Go(func() {
+		width := 0
+		for wait := progressAfter; ; wait = progressEvery {
+			select {
+			case <-time.After(wait):
+				line := fmt.Sprintf("%.70s (%d s)", doing(), time.Since(start)/time.Second)
+				width = max(width, len(line))
+				fmt.Fprintf(t.stderr, "\r%-*s", width, line)
+			case <-stop:
+				if width > 0 {
+					fmt.Fprintf(t.stderr, "\r%*s\r", width, "")
+				}
+				return
+			}
+		}
+	})
+	return sync.OnceFunc(func() {
+		close(stop)
+		showing.Wait()
+	})
+}
+
+// waitingFor is progress for work that cannot be counted.
+func (t *tool) waitingFor(what string) (done func()) {
+	return t.progress(func() string { return "waiting for " + what })
+}

@@ -1,0 +1,186 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/madrigal-ib/madrigal/examples/internal/cli"
+	"github.com/madrigal-ib/madrigal/ib"
+	"github.com/madrigal-ib/madrigal/ib/mad"
+	"github.com/madrigal-ib/madrigal/ib/sa"
+)
+
+// trim also drops the invisible characters that come with pasted or saved text.
+func trim(text string) string {
+	return strings.TrimFunc(text, func(r rune) bool { return unicode.IsSpace(r) || unicode.Is(unicode.Cf, r) })
+}
+
+func parseBool(text string) (bool, error) {
+	switch strings.ToLower(trim(text)) {
+	case "true", "yes", "1":
+		return true, nil
+	case "false", "no", "0":
+		return false, nil
+	}
+	return false, errors.New("give true or false")
+}
+
+// parseNumber reads decimal, or hex if there is "0x", a hex letter, or the colons of a GUID. It refuses digits that
+// people also mean as hex: those with a leading zero, and all 8 or 16 of a wide field. Its errors do not quote text.
+func parseNumber(text string, bits int) (uint64, error) {
+	text = strings.ToLower(trim(text))
+	if guid, err := mad.ParseGUID(text); err == nil && bits == 64 && strings.ContainsAny(text, ":-") {
+		return uint64(guid), nil
+	}
+	digits, prefixed := strings.CutPrefix(text, "0x")
+	hex, hexErr := strconv.ParseUint(digits, 16, bits)
+	n, err := strconv.ParseUint(digits, 10, bits)
+	switch {
+	case prefixed || strings.ContainsAny(digits, "abcdef"):
+		n, err = hex, hexErr
+	case hexErr == nil && n != hex && (digits[0] == '0' || bits >= 32 && len(digits) == bits/4):
+		return 0, errors.New("those digits could be decimal or hex; write the number in hex, with 0x before it")
+	}
+	if err != nil {
+		return 0, fmt.Errorf("give a number from 0 to %#x, in decimal or with 0x", uint64(math.MaxUint64)>>(64-bits))
+	}
+	return n, nil
+}
+
+func unsigned[T uint8 | uint32 | uint64](bits int) func(string) (T, error) {
+	return func(text string) (T, error) {
+		n, err := parseNumber(text, bits)
+		return T(n), err
+	}
+}
+
+// parseKey reads a key, or for "@FILE" that file, which unlike a command line is hidden from other users.
+func parseKey(text string) (uint64, error) {
+	if name, ok := strings.CutPrefix(text, "@"); ok {
+		const longest = 256
+		var content []byte
+		file, err := os.Open(name)
+		if err == nil {
+			defer file.Close()
+			content, err = io.ReadAll(io.LimitReader(file, longest+1))
+		}
+		if err != nil {
+			return 0, fmt.Errorf("cannot read its file: %w", cmp.Or(errors.Unwrap(err), err)) // the name may be the key
+		}
+		if text = string(content); len(text) > longest {
+			return 0, errors.New("its file must hold only the key")
+		}
+	}
+	return parseNumber(text, 64)
+}
+
+// parseDuration takes a bare number as seconds.
+func parseDuration(text string) (time.Duration, error) {
+	plain := strings.ToLower(strings.ReplaceAll(trim(text), " ", ""))
+	if strings.Trim(plain, "0123456789.") == "" {
+		plain += "s"
+	}
+	d, err := time.ParseDuration(plain)
+	if err != nil || d < 0 {
+		return 0, fmt.Errorf("%.64q is not a time such as 500ms, 30s or 5m", text)
+	}
+	return d, nil
+}
+
+func parseTimeout(text string) (time.Duration, error) {
+	d, err := parseDuration(text)
+	if err == nil && d == 0 {
+		err = errors.New("give more than 0")
+	}
+	return d, err
+}
+
+func parseLease(text string) (time.Duration, error) {
+	if cli.SameName(text, "forever") {
+		return ib.LeaseForever, nil
+	}
+	return parseTimeout(text)
+}
+
+func parseMTU(text string) (mad.MTU, error) {
+	for mtu := sa.MTU256; mtu <= sa.MTU4096; mtu++ {
+		if cli.SameName(text, mtu.String()) || mtu >= sa.MTU1024 && cli.SameName(text, fmt.Sprint(mtu.Bytes()/1024, "k")) {
+			return mtu, nil
+		}
+	}
+	return 0, fmt.Errorf("%.64q is not an MTU: give 256, 512, 1024, 2048 or 4096", text)
+}
+
+func parseRate(text string) (sa.Rate, error) {
+	for rate := sa.Rate2_5; rate.Gbps() != 0; rate++ {
+		for _, unit := range []string{"", "G", "Gb", "Gbps", "Gb/s", "Gb/sec"} {
+			if cli.SameName(text, fmt.Sprint(rate.Gbps(), unit)) {
+				return rate, nil
+			}
+		}
+	}
+	return 0, fmt.Errorf("%.64q is not a rate: give one in Gb/s, such as 2.5, 56, 100 or 400", text)
+}
+
+// An address names a port or a group in one of three ways.
+type address struct {
+	lid  mad.LID
+	guid mad.GUID
+	gid  mad.GID
+}
+
+func parseAddress(text string) (a address, err error) {
+	const longestLID = len("0x0000ffff")
+	if text = trim(text); len(text) <= longestLID && !strings.Contains(text, ":") {
+		if a.lid, err = mad.ParseLID(text); err != nil && strings.Trim(strings.ToLower(text), "0123456789abcdefx") == "" {
+			return a, err
+		}
+	} else if a.guid, err = mad.ParseGUID(text); err != nil {
+		if a.gid, err = mad.ParseGID(text); err != nil && strings.Contains(text, ":") {
+			return a, err
+		}
+	}
+	if a == (address{}) {
+		return a, fmt.Errorf("%.64q names no port: give a LID (3), a GUID (0x0002c90300a1b2c3) or a GID (fe80::2:c903:a1:b2c3)", text)
+	}
+	return a, nil
+}
+
+func (a address) String() string {
+	switch {
+	case a.lid != 0:
+		return "LID " + a.lid.String()
+	case a.guid != 0:
+		return "GUID " + a.guid.String()
+	}
+	return a.gid.String()
+}
+
+// parseList reads arguments, each of which may be a list, and drops repeats.
+func parseList[T comparable](args []string, parse func(string) (T, error)) (items []T, _ error) {
+	seen := map[T]bool{}
+	add := cli.Each(func(text string) error {
+		item, err := parse(text)
+		if !seen[item] {
+			seen[item], items = true, append(items, item)
+		}
+		return err
+	})
+	for _, arg := range args {
+		if trim(arg) == "" {
+			return nil, usageError("an argument is empty")
+		}
+		if err := add(arg); err != nil {
+			return nil, &cli.UsageError{Err: err}
+		}
+	}
+	return items, nil
+}
