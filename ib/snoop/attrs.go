@@ -108,7 +108,7 @@ func findAttribute(class mad.Class, id mad.AttrID) attribute {
 	if a, ok := classAttrs[class][id]; ok {
 		return a
 	}
-	if a, ok := commonAttrs[id]; ok && (!isSMP(class) || id == mad.AttrNotice) {
+	if a, ok := commonAttrs[id]; ok && (!class.IsSMP() || id == mad.AttrNotice) {
 		return a
 	}
 	return attribute{name: fmt.Sprintf("Attr(%#04x)", uint16(id))}

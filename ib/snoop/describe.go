@@ -3,6 +3,7 @@ package snoop
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -42,7 +43,7 @@ func Describe(e *Event) Description {
 	}
 	data := e.MAD[h.Class.DataOffset():]
 	switch {
-	case isSMP(h.Class):
+	case h.Class.IsSMP():
 		d.addSMPHeader(&h, &e.MAD)
 		// The zeros stand in for the IssuerGID that a trap's Notice lacks.
 		data = slices.Concat(data[:smpDataSize], make([]byte, len(mad.GID{})))
@@ -67,15 +68,12 @@ var saStatuses = map[mad.Status]string{
 }
 
 func statusText(h *mad.Header) string {
-	status := h.Status
-	if h.Class == mad.ClassDirectedSMP {
-		status &^= 0x8000 // the direction
+	var status mad.Status
+	if !errors.As(h.Err(), &status) {
+		return ""
 	}
 	if words, ok := saStatuses[status]; ok && h.Class == mad.ClassSA {
 		return fmt.Sprintf("%s (MAD status %#04x)", words, uint16(status))
-	}
-	if status == 0 {
-		return ""
 	}
 	return status.Error()
 }

@@ -55,7 +55,7 @@ func (e *Event) BlankKeys() {
 	blank(e.MAD[:], headerKey)
 	data := e.MAD[h.Class.DataOffset():]
 	blank(data, keys[h.Attr])
-	if isSMP(h.Class) && h.Attr == mad.AttrNotice {
+	if h.Class.IsSMP() && h.Attr == mad.AttrNotice {
 		blankNotice(data)
 	}
 }

@@ -15,8 +15,6 @@ const (
 	saDataSize  = mad.Size - sa.DataOffset
 )
 
-func isSMP(c mad.Class) bool { return c == mad.ClassSMP || c == mad.ClassDirectedSMP }
-
 // An rmppHeader follows the common header in the classes that can span several MADs.
 type rmppHeader struct {
 	kind                uint8

@@ -60,7 +60,7 @@ func (r *record) route(local mad.LID, pkey mad.PKey) Route {
 	if r.kind == Received || r.qkey&useOwnQKey != 0 {
 		route.QKey = mad.GSIQKey
 	}
-	if class := mad.Class(r.mad[1]); isSMP(class) {
+	if class := mad.Class(r.mad[1]); class.IsSMP() {
 		route.SrcQPN, route.DestQPN, route.QKey = 0, 0, 0
 		if r.remoteLID == mad.PermissiveLID {
 			route.SLID = mad.PermissiveLID
