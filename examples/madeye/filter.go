@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -56,7 +57,25 @@ func (f *filter) addClass(text string) error {
 	return err
 }
 
+// attrAliases are saquery's short names.
+var attrAliases = map[string]string{
+	"cpi": "ClassPortInfo", "nr": "NodeRecord", "pir": "PortInfoRecord", "pktr": "PKeyTableRecord", "lr": "LinkRecord",
+	"iir": "InformInfoRecord", "sr": "ServiceRecord", "pr": "PathRecord", "mcmr": "MCMemberRecord",
+	"gir": "GUIDInfoRecord", "swir": "SwitchInfoRecord", "smir": "SMInfoRecord", "vlar": "VLArbitrationTableRecord",
+	"lftr": "LinearForwardingTableRecord", "mftr": "MulticastForwardingTableRecord",
+}
+
+// addAttr tries the name as it is first, since PortInfo is not PortInfoRecord.
 func (f *filter) addAttr(text string) error {
+	if f.addNamedAttr(cmp.Or(attrAliases[strings.ToLower(text)], text)) || f.addNamedAttr(text+"Record") {
+		return nil
+	}
+	n, err := parseID(text, 16, "PathRecord, PortInfo or REQ")
+	f.addEverywhere(mad.AttrID(n))
+	return err
+}
+
+func (f *filter) addNamedAttr(text string) (found bool) {
 	before := len(f.attrs)
 	for _, class := range []mad.Class{mad.ClassSMP, mad.ClassDirectedSMP, mad.ClassSA, mad.ClassPerf, mad.ClassCM} {
 		for id := range mad.AttrID(256) { // all that have names
@@ -64,16 +83,11 @@ func (f *filter) addAttr(text string) error {
 				f.attrs = append(f.attrs, classAttr{class, id})
 			} else if cli.SameName(text, name) {
 				f.addEverywhere(id)
-				return nil
+				return true
 			}
 		}
 	}
-	if len(f.attrs) > before {
-		return nil
-	}
-	n, err := parseID(text, 16, "PathRecord, PortInfo or REQ")
-	f.addEverywhere(mad.AttrID(n))
-	return err
+	return len(f.attrs) > before
 }
 
 func (f *filter) addEverywhere(id mad.AttrID) {

@@ -122,6 +122,7 @@ func TestFiltersAsPeopleTypeThem(t *testing.T) {
 		"--class sa": {3}, "--class=SubnAdm": {3}, "-class 3": {3}, "--class 0X03": {3}, "--class smp,0x30": {2, 4},
 		"--class SA --class CM": {1, 3, 5}, "--attr req": {1}, "--attr 0x10": {1, 2}, "--attr sidr-req,PathRecord": {3, 5},
 		"--attr classportinfo": {4}, "--failed": {5}, "--port hca0": {1, 2, 3, 4}, "--port hca01:2": {5}, "--count 2": {1, 2},
+		"--attr PR": {3}, "--attr path": {3}, "--attr cpi": {4}, "--port hca01/2": {5},
 	} {
 		mads, _ := parseJSON(t, succeed(t, append([]string{"--json", file}, strings.Fields(args)...)...).out)
 		var got []uint64
@@ -143,6 +144,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		"--nonsense":             {status: cli.ExitUsage, err: "nonsense"},
 		"a b":                    {status: cli.ExitUsage, err: "only one"},
 		"-w - --json":            {status: cli.ExitUsage, err: "standard output"},
+		"-w --json " + sample:    {status: cli.ExitUsage, err: "value is missing"},
 		"no-such-file":           {status: cli.ExitFailed, err: "no-such-file"},
 		"main.go":                {status: cli.ExitFailed, err: "not a pcap or pcapng file"},
 		"-r -":                   {status: cli.ExitFailed, err: "empty"},
@@ -155,6 +157,18 @@ func TestMistakesAreNamed(t *testing.T) {
 		assert.NotContains(t, got.out, "TID=", args)
 	}
 	assert.Contains(t, succeed(t, "--help").out, "Examples:")
+}
+
+func TestEveryAliasNamesAnAttribute(t *testing.T) {
+	for alias, name := range attrAliases {
+		assert.True(t, new(filter).addNamedAttr(name), alias)
+	}
+}
+
+func TestPortIsRefusedForACaptureThatNamesNone(t *testing.T) {
+	e := event(snoop.Sent, 1, 2, mad.ClassSA, mad.MethodGet, sa.AttrPathRecord)
+	e.Port = ""
+	assert.Contains(t, madeye(t, "", save(t, e), "--port", "hca0").err, "leave --port out")
 }
 
 func TestAFailedStartLeavesFilesAlone(t *testing.T) {

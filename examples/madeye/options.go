@@ -23,7 +23,7 @@ send that fails, until interrupted. That needs root. Reading a capture needs no 
   --json         print one JSON object a line
   --port PORT    only this device or port: mlx5_0, mlx5_0:1, or (not with -r) a port's GUID
   --class LIST   only these classes: SA, CM, SMP, Perf, 0x30 ...
-  --attr LIST    only these attributes: PathRecord, REQ, 0x35 ...
+  --attr LIST    only these attributes: PathRecord (or Path, or PR), REQ, 0x35 ...
   --failed       only sends that timed out or that the adapter could not make
   --count N      stop after N MADs
   --buffer MIB   kernel memory for MADs not yet read, 1 to 1024 (default 4)
@@ -48,9 +48,9 @@ func parseOptions(args []string) (*options, error) {
 	var o options
 	flags := flag.NewFlagSet("madeye", flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
-	flags.Func("r", "", once(&o.read))
-	flags.Func("w", "", once(&o.write))
-	flags.Func("port", "", once(&o.filter.port))
+	flags.Func("r", "", notAFlag(once(&o.read)))
+	flags.Func("w", "", notAFlag(once(&o.write)))
+	flags.Func("port", "", notAFlag(once(&o.filter.port)))
 	flags.Func("class", "", cli.Each(o.filter.addClass))
 	flags.Func("attr", "", cli.Each(o.filter.addAttr))
 	flags.BoolVar(&o.filter.failed, "failed", false, "")
@@ -94,6 +94,16 @@ func once(to *string) func(string) error {
 		}
 		*to = value
 		return nil
+	}
+}
+
+// notAFlag catches a forgotten value, as in "-w --json", which would otherwise write a file of that name.
+func notAFlag(set func(string) error) func(string) error {
+	return func(value string) error {
+		if strings.HasPrefix(value, "-") && value != "-" {
+			return errors.New("its value is missing; write a name that starts with a dash as ./-name")
+		}
+		return set(value)
 	}
 }
 

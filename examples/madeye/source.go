@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -110,12 +109,19 @@ func (r *recorded) next(e *snoop.Event, flush func() error) error {
 	r.flush = flush
 	err := r.reader.Read(e)
 	if errors.Is(err, io.EOF) && !r.portFound && len(r.otherPorts) > 0 {
-		err = fmt.Errorf("no MAD is from port %q; the capture has %q", r.port, slices.Sorted(maps.Keys(r.otherPorts)))
+		err = r.noSuchPort()
 	}
 	if err != nil && !errors.Is(err, io.EOF) {
 		return fmt.Errorf("%s: %w", r.name, err)
 	}
 	return err
+}
+
+func (r *recorded) noSuchPort() error {
+	if delete(r.otherPorts, ""); len(r.otherPorts) == 0 {
+		return errors.New("the capture does not name its ports: leave --port out")
+	}
+	return fmt.Errorf("no MAD is from port %q; the capture has %q", r.port, slices.Sorted(maps.Keys(r.otherPorts)))
 }
 
 func (r *recorded) onPort(e *snoop.Event) bool {
@@ -125,7 +131,7 @@ func (r *recorded) onPort(e *snoop.Event) bool {
 		return true
 	}
 	if len(r.otherPorts) < mostListed {
-		r.otherPorts[cmp.Or(e.Port, "no port names")] = true
+		r.otherPorts[e.Port] = true
 	}
 	return false
 }
