@@ -65,5 +65,8 @@ func (k *KeepAlive) mayBeVacant(ctx context.Context) bool {
 	}
 	var reply mad.Reply
 	request := mad.Request{To: mad.Addr{LID: attr.LID}, Method: mad.MethodGet, Attr: mad.AttrClassPortInfo}
+	if attr.GRHRequired {
+		request.To.GID = attr.GID()
+	}
 	return k.exchange.Do(ctx, &request, &reply) != nil && ctx.Err() == nil
 }

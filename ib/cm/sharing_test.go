@@ -91,6 +91,19 @@ func TestAStandbyDoesNotTryToRegisterWhileTheResponderAnswers(t *testing.T) {
 	})
 }
 
+func TestField06AStandbyChecksWithAGRHWhereThePortNeedsOne(t *testing.T) {
+	simulateOn(t, testfabric.Config{GRHRequired: true}, func(t *testing.T, w world) {
+		w.start(far, defaults)
+		w.start(far, defaults)
+		w.ResetLog()
+		pass(2)
+		require.NotEmpty(t, w.Log())
+		for _, e := range w.Log() {
+			assert.Equal(t, w.GID(far), e.Addr.GID)
+		}
+	})
+}
+
 func TestABrokenTableLosesNothing(t *testing.T) {
 	simulate(t, func(t *testing.T, w world) {
 		table := farTable(1)

@@ -24,6 +24,8 @@ type PerfTarget struct {
 	// SL and PKey are as in Addr. Their zeros suit most subnets.
 	SL   uint8
 	PKey PKey
+	// GID, unless zero, is the target's. It is needed where the local port has GRHRequired, as virtual functions do.
+	GID GID
 }
 
 // A Reading is one target's counters, or why there are none.
@@ -81,7 +83,7 @@ func (c *PerfClient) ExtendedCountersOf(ctx context.Context, targets []PerfTarge
 func (c *PerfClient) Close() error { return c.getter.client.Close() }
 
 func (c *PerfClient) get(ctx context.Context, what string, t PerfTarget, attr attribute) error {
-	err := c.getter.get(ctx, Addr{LID: t.LID, QPN: 1, QKey: GSIQKey, SL: t.SL, PKey: t.PKey}, attr, 0)
+	err := c.getter.get(ctx, Addr{LID: t.LID, QPN: 1, QKey: GSIQKey, SL: t.SL, PKey: t.PKey, GID: t.GID}, attr, 0)
 	if err == nil {
 		return nil
 	}

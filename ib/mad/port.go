@@ -33,7 +33,7 @@ type PortAttr struct {
 	LMC       uint8
 	SMLID     LID
 	SMSL      uint8
-	// GRHRequired is set where the SA takes requests only with a GRH.
+	// GRHRequired is set where the port sends nothing without a GRH, so that each Addr needs a GID.
 	GRHRequired bool
 }
 

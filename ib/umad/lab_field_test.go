@@ -38,6 +38,17 @@ func TestLabField02VirtualFunctionReachesTheSAWithoutQP0(t *testing.T) {
 	const wellKnownSA = 0x0200000000000002
 	req.Addr.GID = mad.MakeGID(a.GIDPrefix, wellKnownSA)
 	exchange(t, tr, req)
+
+	perf, err := mad.DialPerf(p, mad.ClientConfig{})
+	require.NoError(t, err)
+	defer perf.Close()
+	target := mad.PerfTarget{LID: lab.LID(t, 1), Port: 1}
+	_, err = perf.Counters(patient(t), target)
+	require.ErrorContains(t, err, "needs a GRH")
+	target.GID = lab.GID(1)
+	counters, err := perf.Counters(patient(t), target)
+	require.NoError(t, err)
+	assert.NotZero(t, counters.PortRcvPkts)
 }
 
 func TestLabField03ListingAgreesWithIbstat(t *testing.T) {
