@@ -108,6 +108,22 @@ func TestAmbiguousBuiltInFunctionIsFoundBesideItsNeighbour(t *testing.T) {
 	require.ErrorIs(t, err, fs.ErrNotExist)
 }
 
+func FuzzKernelText(f *testing.F) {
+	f.Add("ffffffff81500000 T ib_sa_path_rec_get\nffffffff81500900 t send_handler\n1 t send_handler\t[ib_core]\n")
+	f.Add(string(readyHost()[sendFormat].Data))
+	f.Fuzz(func(t *testing.T, text string) {
+		if address, err := findFunction(strings.NewReader(text), "ib_core", "send_handler"); err == nil {
+			assert.NotZero(t, address)
+			assert.Contains(t, text, " send_handler")
+		}
+		files := readyHost()
+		files[sendFormat].Data = []byte(text)
+		if offsets, err := (host{root: files}).sendTraceOffsets(); err == nil {
+			assert.Len(t, offsets, 4)
+		}
+	})
+}
+
 func TestField15PortsAreFoundHoweverTheyAreWritten(t *testing.T) {
 	sys := fstest.MapFS{
 		"class/infiniband/mlx5_1/ports/1/gids/0":  {Data: []byte("unreadable")},
