@@ -2,6 +2,7 @@ package share
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -291,8 +292,13 @@ func (m *Member) fail(err error) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.failListings(why)
+	unplugged := errors.Is(err, mad.ErrPortGone) // an outage to wait out, as it is for a running agent
 	for _, h := range m.bySerial {
-		if s := h.state; !s.Established() {
+		if s := h.state; !s.Established() && unplugged {
+			if !why.Same(s.Fault) {
+				m.change(h, agent.State{Fault: why})
+			}
+		} else if !s.Established() {
 			m.change(h, agent.State{Status: agent.Refused, Fault: why})
 		} else if !why.Same(s.Fault) {
 			s.Status, s.Fault = agent.Lost, why
@@ -303,5 +309,5 @@ func (m *Member) fail(err error) bool {
 		delete(m.releasing, serial)
 		close(done)
 	}
-	return len(m.bySerial) > 0 || m.owes
+	return len(m.bySerial) > 0 || m.owes || unplugged
 }
