@@ -484,7 +484,7 @@ func TestHitsAllocateNothing(t *testing.T) {
 
 // BenchmarkPathCacheHit visits all the paths in a random order, which is the worst case for the processor's caches.
 func BenchmarkPathCacheHit(b *testing.B) {
-	for _, paths := range []int{1000, 10_000, 100_000} {
+	for _, paths := range []int{10_000, 100_000} {
 		r := newCacheRig(b, sa.PathCacheConfig{})
 		r.use(paths)
 		gids := make([]mad.GID, paths)
@@ -502,7 +502,7 @@ func BenchmarkPathCacheHit(b *testing.B) {
 				}
 			}
 		}
-		b.Run(fmt.Sprint(paths), func(b *testing.B) {
+		b.Run(fmt.Sprint(paths, "/serial"), func(b *testing.B) {
 			b.ReportAllocs()
 			left := b.N
 			hit(b, func() bool { left--; return left >= 0 })

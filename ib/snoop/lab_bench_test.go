@@ -3,7 +3,6 @@
 package snoop_test
 
 import (
-	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -16,12 +15,12 @@ import (
 	"github.com/madrigal-ib/madrigal/internal/testfabric/lab"
 )
 
-// BenchmarkLabSnoopOverhead times PathRecord Gets to OpenSM while a Snooper is read, and reports "x-plain": the ratio to
-// the same Gets just before and after, as the median of several rounds. The guest holds both ends, so a round trip is
-// four snooped MADs and two passes of the send handler, twice what one host of a real fabric would pay.
+// BenchmarkLabSnoopOverhead times PathRecord Gets to OpenSM while a Snooper is read, and reports as "plain-ns/op" the
+// same Gets just before and after. The guest holds both ends, so a round trip is four snooped MADs and two passes of
+// the send handler, twice what one host of a real fabric would pay. Run it with -benchtime 1x.
 func BenchmarkLabSnoopOverhead(b *testing.B) {
 	lab.Require(b)
-	const rounds, trips = 7, 500
+	const trips = 1000
 	client := dialSA(b, 1)
 	timeTrips := func(b *testing.B) float64 {
 		get := func() {
@@ -46,34 +45,23 @@ func BenchmarkLabSnoopOverhead(b *testing.B) {
 		{"everything", snoop.Config{Traffic: true, Failures: true}},
 	} {
 		b.Run(c.name, func(b *testing.B) {
-			var times, ratios []float64
 			before := timeTrips(b)
-			for range rounds {
-				s := watch(b, c.cfg)
-				var reader sync.WaitGroup
-				reader.Go(func() {
-					for e := new(snoop.Event); s.Read(b.Context(), e) == nil; {
-						continue
-					}
-				})
-				snooped := timeTrips(b)
-				s.Stop()
-				reader.Wait()
-				require.NoError(b, s.Close())
-				require.Zero(b, s.Stats().LostTraffic)
-				if c.cfg.Traffic {
-					require.GreaterOrEqual(b, s.Stats().Read, uint64(4*trips))
+			s := watch(b, c.cfg)
+			var reader sync.WaitGroup
+			reader.Go(func() {
+				for e := new(snoop.Event); s.Read(b.Context(), e) == nil; {
+					continue
 				}
-				after := timeTrips(b)
-				times, ratios = append(times, snooped), append(ratios, 2*snooped/(before+after))
-				before = after
+			})
+			b.ReportMetric(timeTrips(b), "ns/op")
+			s.Stop()
+			reader.Wait()
+			require.NoError(b, s.Close())
+			require.Zero(b, s.Stats().LostTraffic)
+			if c.cfg.Traffic {
+				require.GreaterOrEqual(b, s.Stats().Read, uint64(4*trips))
 			}
-			slices.Sort(times)
-			slices.Sort(ratios)
-			b.ReportMetric(times[rounds/2], "ns/op")
-			b.ReportMetric(ratios[rounds/2], "x-plain")
-			b.ReportMetric(ratios[0], "x-plain-min")
-			b.ReportMetric(ratios[rounds-1], "x-plain-max")
+			b.ReportMetric((before+timeTrips(b))/2, "plain-ns/op")
 		})
 	}
 }
