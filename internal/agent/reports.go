@@ -71,7 +71,11 @@ func (a *Agent) closeReports() {
 func (a *Agent) receiveReports(t mad.Transport) {
 	var p mad.Packet
 	for {
+		p.Data = p.Data[:0]
 		if err := t.Recv(a.ctx, &p); err != nil {
+			if len(p.Data) >= mad.HeaderSize && a.ctx.Err() == nil {
+				continue // about one MAD only
+			}
 			a.reportsFailed(t, err)
 			return
 		}

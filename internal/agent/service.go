@@ -16,10 +16,10 @@ const (
 	MinLease = 3 * time.Second
 )
 
-// The P_Key is always masked: OpenSM answers an unmasked one wrongly, and then cannot delete what it answered.
-var serviceIdentityMask, serviceLeaseMask = func() (identity, lease uint64) {
+// The P_Key is masked: OpenSM answers an unmasked one wrongly, and then cannot delete what it answered.
+var serviceIdentityMask, servicePKeyMask, serviceLeaseMask = func() (identity, pkey, lease uint64) {
 	var r sa.ServiceRecord
-	return mustMask(r.Mask(&r.ID, &r.GID, &r.PKey)), mustMask(r.Mask(&r.Lease))
+	return mustMask(r.Mask(&r.ID, &r.GID, &r.PKey)), mustMask(r.Mask(&r.PKey)), mustMask(r.Mask(&r.Lease))
 }()
 
 // ServiceWish returns the wish to offer r on this port, whose GID is filled in when r is sent.
@@ -115,14 +115,14 @@ func (service) send(x *exchange, method mad.Method, mask uint64, r *sa.ServiceRe
 	if err := r.Encode(x.buffer[:]); err != nil {
 		return err
 	}
-	return x.do(method, sa.AttrServiceRecord, mask|serviceIdentityMask, x.buffer[:serviceRecordSz])
+	return x.do(method, sa.AttrServiceRecord, mask, x.buffer[:serviceRecordSz])
 }
 
 func (s service) set(x *exchange, j *job) (string, Parts, error) {
 	r := ServiceRecord(j.wish.Record)
 	mask, err := r.Mask()
 	if err == nil {
-		err = s.send(x, mad.MethodSet, mask|serviceLeaseMask, &r)
+		err = s.send(x, mad.MethodSet, mask|serviceIdentityMask|serviceLeaseMask, &r)
 	}
 	if errors.Is(err, sa.StatusInvalid) {
 		err = reword(fmt.Sprintf("the SA refuses the service; check that the port is in partition %v", r.PKey), err)
@@ -139,11 +139,16 @@ func (s service) remove(x *exchange, j *job) (bool, error) {
 	if r.Key != [16]byte{} {
 		mask = mustMask(r.Mask())
 	}
-	return found(s.send(x, mad.MethodDelete, mask, &r))
+	err := s.send(x, mad.MethodDelete, mask|serviceIdentityMask, &r)
+	if errors.Is(err, sa.StatusInvalid) {
+		// The port has left the partition. OpenSM checks that only of a masked P_Key, and matches an unmasked one too.
+		err = s.send(x, mad.MethodDelete, (mask|serviceIdentityMask)&^servicePKeyMask, &r)
+	}
+	return found(err)
 }
 
 func (s service) probe(x *exchange, j *job) (bool, error) {
 	var r sa.ServiceRecord
 	r.ID, r.PKey = j.key.ServiceIdentity()
-	return found(s.send(x, mad.MethodGet, 0, &r))
+	return found(s.send(x, mad.MethodGet, serviceIdentityMask, &r))
 }

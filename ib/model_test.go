@@ -1,0 +1,90 @@
+package ib_test
+
+import (
+	"flag"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/madrigal-ib/madrigal/ib"
+	"github.com/madrigal-ib/madrigal/internal/testfabric"
+	"github.com/madrigal-ib/madrigal/internal/testfabric/host"
+)
+
+var modelSeeds = flag.Uint64("model.seeds", 12, "how many seeds the model-based test runs")
+
+// A seed fixes the calls and the troubles. The agents' jitter and the scheduler still differ from run to run.
+// The bubble fails a run that leaves a goroutine behind.
+func TestRandomCallsAndTroublesKeepThePromises(t *testing.T) {
+	for seed := range *modelSeeds {
+		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
+			cfg := testfabric.Config{Nodes: modelNodes, Seed: seed, NoEvents: seed%4 == 3, LogLimit: -1}
+			simulate(t, cfg, func(t *testing.T, w *world) {
+				m := newModel(t, w.Fabric, seed, func(node int) (*ib.Client, func(), error) {
+					p, err := host.Start(t.Context(), w.Port(node), w.folders[node].Process(), ib.WithProbeInterval(5*time.Second))
+					if err != nil {
+						return nil, nil, err
+					}
+					return p.Client, p.Kill, nil
+				})
+				m.heal()
+				for range 2 {
+					m.calm()
+					m.storm()
+					m.converge()
+				}
+				m.dismiss()
+				for _, node := range modelClientNodes {
+					require.Empty(t, m.recordsOf(node), "after the last Close")
+				}
+				require.Positive(t, m.granted)
+			})
+		})
+	}
+}
+
+// calm has calls, releases and deaths overlap on a sound subnet, where the SA must be right a moment after each.
+func (m *model) calm() {
+	moment := func() { pass(time.Duration(m.random.IntN(4)) * time.Millisecond) }
+	for range 15 {
+		m.act()
+		moment()
+		delivered := m.raise()
+		for range m.random.IntN(3) {
+			moment()
+			m.act()
+		}
+		pass(time.Second)
+		require.Empty(m.t, delivered())
+		require.Empty(m.t, m.leaks())
+		require.Empty(m.t, m.untruths(false))
+	}
+}
+
+func (m *model) storm() {
+	const longestPause = 5 * time.Second // the agent takes a request to be dead after ten
+	var pausedAt time.Time
+	for range 120 {
+		if m.random.IntN(5) == 0 {
+			m.trouble()
+		} else {
+			m.act()
+		}
+		pass(oneOf(m, 0, 0, time.Millisecond, 10*time.Millisecond, 200*time.Millisecond, time.Second, 3*time.Second))
+		if time.Since(pausedAt) > longestPause {
+			m.ResumeSM()
+			pausedAt = time.Now()
+		}
+		require.Empty(m.t, m.untracked())
+	}
+}
+
+// converge waits for the longest call to end, and for the probes to go round every record.
+func (m *model) converge() {
+	m.heal()
+	pass(150 * time.Second)
+	require.Empty(m.t, m.leaks())
+	require.Empty(m.t, m.untruths(true))
+}
