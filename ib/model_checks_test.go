@@ -39,7 +39,7 @@ func (m *model) checkNoEarlyLeave(e testfabric.Entry) {
 		return
 	}
 	for _, c := range m.claims {
-		if c.handle != nil && c.actor.node == e.From && removes(c) {
+		if c.handle != nil && c.process.node == e.From && removes(c) {
 			m.t.Errorf("early leave: %v was sent while %v is held", e, c)
 		}
 	}
@@ -66,26 +66,26 @@ func (m *model) snapshot() (claims []claim) {
 // recordsOf returns what the SA has of a node, each as the claim that it would serve. Subscriptions of an earlier
 // LID are left out, since nothing can remove them.
 func (m *model) recordsOf(node int) (records []claim) {
-	a := &actor{node: node}
+	a := &modelProcess{node: node}
 	for g := range modelGroups {
 		if state := m.JoinState(node, mgid(g)); state != 0 {
-			records = append(records, claim{actor: a, group: ib.Group{MGID: mgid(g), State: state}})
+			records = append(records, claim{process: a, group: ib.Group{MGID: mgid(g), State: state}})
 		}
 	}
 	for _, s := range m.Services() {
 		if s.GID == m.GID(node) {
-			records = append(records, claim{actor: a, service: ib.Service{ID: s.ID, Name: s.Name}})
+			records = append(records, claim{process: a, service: ib.Service{ID: s.ID, Name: s.Name}})
 		}
 	}
 	for _, s := range m.Subscriptions() {
 		if s.Node == node && s.LID == m.LID(node) {
-			records = append(records, claim{actor: a, trap: s.TrapNumber})
+			records = append(records, claim{process: a, trap: s.TrapNumber})
 		}
 	}
 	return records
 }
 
-func (m *model) ownerOf(node int) *actor {
+func (m *model) ownerOf(node int) *modelProcess {
 	for _, a := range m.slots[node] {
 		if a != nil && a.Stats().Owner {
 			return a
@@ -109,7 +109,7 @@ func (m *model) untracked() (found findings) {
 func (m *model) leaks() (found findings) {
 	claims := m.snapshot()
 	for _, node := range modelClientNodes {
-		if m.slots[node] == [modelSlots]*actor{} {
+		if m.slots[node] == [modelSlots]*modelProcess{} {
 			continue
 		}
 		records := m.recordsOf(node)
@@ -118,7 +118,7 @@ func (m *model) leaks() (found findings) {
 			var wanted bool
 			var states ib.JoinState
 			for _, c := range claims {
-				if c.actor.node == node && c.group.MGID == r.group.MGID && c.trap == r.trap && c.service.ID == r.service.ID {
+				if c.process.node == node && c.group.MGID == r.group.MGID && c.trap == r.trap && c.service.ID == r.service.ID {
 					wanted, states = true, states|c.group.State
 				}
 			}
@@ -133,7 +133,7 @@ func (m *model) leaks() (found findings) {
 // whose group may just have been made.
 func (m *model) untruths(settled bool) (found findings) {
 	for _, c := range m.snapshot() {
-		present := slices.ContainsFunc(m.recordsOf(c.actor.node), func(r claim) bool {
+		present := slices.ContainsFunc(m.recordsOf(c.process.node), func(r claim) bool {
 			return r.group.MGID == c.group.MGID && r.group.State&c.group.State == c.group.State && r.service.ID == c.service.ID &&
 				r.service.Name == c.service.Name && (r.trap == c.trap || c.trap != 0 && r.trap == ib.AllTraps)
 		})

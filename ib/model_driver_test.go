@@ -37,7 +37,7 @@ type model struct {
 	t       *testing.T
 	random  *rand.Rand
 	open    func(node int) (c *ib.Client, kill func(), err error)
-	slots   [modelNodes][modelSlots]*actor
+	slots   [modelNodes][modelSlots]*modelProcess
 	elders  int // how many of each node's first slots never exit
 	running sync.WaitGroup
 	nextLID mad.LID
@@ -51,8 +51,8 @@ type model struct {
 	history    []string
 }
 
-// An actor is a process.
-type actor struct {
+// A modelProcess is a client that can be killed.
+type modelProcess struct {
 	*ib.Client
 	node int
 	kill func()
@@ -60,7 +60,7 @@ type actor struct {
 
 // A claim is a call under way or, once it has a handle, a registration. One of group, service and trap is set.
 type claim struct {
-	actor   *actor
+	process *modelProcess
 	group   ib.Group
 	service ib.Service
 	trap    uint16
@@ -76,7 +76,7 @@ func (c *claim) String() string {
 	} else if c.trap == 0 {
 		what = fmt.Sprintf("group %v as %v (create %t, wait %t)", c.group.MGID, c.group.State, c.group.Create != nil, c.group.Wait)
 	}
-	return fmt.Sprintf("%s on node %d", what, c.actor.node)
+	return fmt.Sprintf("%s on node %d", what, c.process.node)
 }
 
 func newModel(t *testing.T, f *testfabric.Fabric, seed uint64, open func(int) (*ib.Client, func(), error)) *model {
@@ -110,15 +110,15 @@ func (m *model) note(format string, args ...any) {
 	m.history = append(m.history, time.Now().Format("15:04:05.000 ")+fmt.Sprintf(format, args...))
 }
 
-// actorAt starts a process if the slot has none. It returns nil while the device is unplugged.
-func (m *model) actorAt(node, slot int) *actor {
+// processAt starts a process if the slot has none. It returns nil while the device is unplugged.
+func (m *model) processAt(node, slot int) *modelProcess {
 	if m.slots[node][slot] == nil {
 		client, kill, err := m.open(node)
 		if err != nil {
 			assert.ErrorIs(m.t, err, ib.ErrPortGone)
 			return nil
 		}
-		m.slots[node][slot] = &actor{client, node, kill}
+		m.slots[node][slot] = &modelProcess{client, node, kill}
 	}
 	return m.slots[node][slot]
 }
@@ -128,7 +128,7 @@ func (m *model) act() {
 	node, slot := oneOf(m, modelClientNodes...), m.random.IntN(modelSlots)
 	switch n := m.random.IntN(20); {
 	case n < 11:
-		if a := m.actorAt(node, slot); a != nil {
+		if a := m.processAt(node, slot); a != nil {
 			m.call(m.randomClaim(a))
 		}
 	case n < 18:
@@ -138,8 +138,8 @@ func (m *model) act() {
 	}
 }
 
-func (m *model) randomClaim(a *actor) *claim {
-	c := &claim{actor: a}
+func (m *model) randomClaim(a *modelProcess) *claim {
+	c := &claim{process: a}
 	switch m.random.IntN(4) {
 	case 0:
 		c.trap = oneOf(m, modelTraps...)
@@ -173,11 +173,11 @@ func (m *model) call(c *claim) {
 		var err error
 		switch {
 		case c.trap != 0:
-			handle, err = c.actor.RegisterInform(ctx, ib.Inform{Trap: c.trap, Buffer: 64})
+			handle, err = c.process.RegisterInform(ctx, ib.Inform{Trap: c.trap, Buffer: 64})
 		case c.service.ID != 0:
-			handle, err = c.actor.RegisterService(ctx, c.service)
+			handle, err = c.process.RegisterService(ctx, c.service)
 		default:
-			handle, err = c.actor.Join(ctx, c.group)
+			handle, err = c.process.Join(ctx, c.group)
 		}
 		m.note("  %v: %v", c, err)
 		if !m.conclude(c, handle, err) && err == nil {
@@ -234,7 +234,7 @@ func (m *model) exit(node, slot int, killed bool) {
 	m.slots[node][slot] = nil
 	m.note("a process on node %d ends (killed %t, owner %t)", node, killed, a.Stats().Owner)
 	m.mu.Lock()
-	m.claims = slices.DeleteFunc(m.claims, func(c *claim) bool { return c.actor == a })
+	m.claims = slices.DeleteFunc(m.claims, func(c *claim) bool { return c.process == a })
 	m.mu.Unlock()
 	if killed {
 		a.kill()
@@ -314,6 +314,6 @@ func (m *model) heal() {
 		m.StartSM(0, testfabric.Silent)
 	}
 	for _, node := range modelClientNodes {
-		m.actorAt(node, 0)
+		m.processAt(node, 0)
 	}
 }

@@ -21,7 +21,7 @@ func (a *Agent) Drain(ctx context.Context, patience time.Duration) int {
 			doomed = doomed[1:]
 			continue
 		}
-		if stalled || a.releasesMustWait() {
+		if stalled || a.outage != nil {
 			break
 		}
 		if a.progress == nil {

@@ -35,6 +35,9 @@ var groupMask, memberMask, joinMask, createMask = func() (group, member, join, c
 func GroupWish(mgid mad.GID, state sa.JoinState, flags Flags, params *sa.MCMemberRecord) (Wish, error) {
 	w := Wish{Key: Key{Multicast, mgid}, Parts: Parts(state), Flags: flags}
 	if flags&Create != 0 {
+		if params.MTU > sa.MTU4096 {
+			return w, invalid("%d is not the code of an MTU; use a constant such as sa.MTU2048", uint8(params.MTU))
+		}
 		var wire [memberRecordSz]byte
 		if err := params.Encode(wire[:]); err != nil {
 			return w, fmt.Errorf("%w: %w", ErrInvalid, err)

@@ -28,7 +28,7 @@ type Report struct {
 // reports is the port's one receiver of Reports.
 type reports struct {
 	transport mad.Transport
-	// lingering has the time until which each deleted subscription's Reports may arrive; lingerUntil is the latest.
+	// lingering has the time until which each trap's ended overlap may still show; lingerUntil is the latest.
 	lingering   map[uint16]moment
 	lingerUntil moment
 	// twins are the recent notices that two subscriptions may each have reported.

@@ -81,13 +81,15 @@ func (a *Agent) forgetIfGone(e *entry) {
 	}
 }
 
+// doubled reports whether the SA may have both the wildcard and a subscription for trap.
+func (a *Agent) doubled(trap uint16) bool {
+	one, all := a.informs[trap], a.informs[AllTraps]
+	return one != nil && all != nil && one != all && one.residue() != 0 && all.residue() != 0
+}
+
 // overlaps reports whether the SA may send, or may just have sent, two Reports for one notice of a trap.
 func (a *Agent) overlaps(trap uint16) bool {
-	mayReport := func(trap uint16) bool {
-		e := a.informs[trap]
-		return e != nil && e.residue() != 0 || a.now() < a.reports.lingering[trap]
-	}
-	return trap != AllTraps && mayReport(AllTraps) && mayReport(trap)
+	return a.doubled(trap) || a.now() < a.reports.lingering[trap]
 }
 
 // noteUnsubscribed extends an overlap past the Delete that ends it, for Reports that are already on their way.
@@ -95,10 +97,22 @@ func (a *Agent) noteUnsubscribed(j *job) {
 	if j.op != opDelete || j.key.Kind != Inform {
 		return
 	}
-	now := a.now()
-	if now > a.reports.lingerUntil {
-		a.reports.lingering = map[uint16]moment{}
+	now, rs := a.now(), &a.reports
+	linger := func(trap uint16) {
+		if !a.doubled(trap) {
+			return
+		}
+		if now > rs.lingerUntil {
+			rs.lingering = map[uint16]moment{}
+		}
+		rs.lingerUntil = now + twinWindow
+		rs.lingering[trap] = rs.lingerUntil
 	}
-	a.reports.lingerUntil = now + twinWindow
-	a.reports.lingering[j.key.Trap()] = a.reports.lingerUntil
+	if j.key != wildcardKey {
+		linger(j.key.Trap())
+		return
+	}
+	for trap := range a.informs {
+		linger(trap)
+	}
 }

@@ -1,0 +1,166 @@
+package ib_test
+
+import (
+	"bytes"
+	"context"
+	"log/slog"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/madrigal-ib/madrigal/ib"
+	"github.com/madrigal-ib/madrigal/ib/sa"
+	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/testfabric"
+)
+
+func TestBadArgumentsAreRefusedWithNothingSent(t *testing.T) {
+	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
+		c := w.start(1)
+		refused := func(_ any, err error) {
+			t.Helper()
+			require.ErrorIs(t, err, ib.ErrInvalid)
+			require.ErrorAs(t, err, new(*ib.OpError))
+		}
+		for _, g := range []ib.Group{{}, {MGID: w.GID(1)}, {MGID: mgid(1), State: 0x10}, creatableAs(1, ib.NonMember)} {
+			refused(c.Join(t.Context(), g))
+		}
+		for _, p := range []ib.GroupParams{{SL: 16}, {FlowLabel: 1 << 20}, {MTU: sa.MTU4096 + 1}, {Rate: 64}} {
+			refused(c.Join(t.Context(), ib.Group{MGID: mgid(1), Create: &p}))
+		}
+		for _, s := range []ib.Service{{Name: strings.Repeat("x", 65)}, {Name: "a\x00b"}, {Lease: 30}, {Lease: -time.Second}, {Lease: 1<<63 - 1}} {
+			refused(c.RegisterService(t.Context(), s))
+		}
+		for _, f := range []ib.Inform{
+			{}, {Trap: 128, Subject: mgid(1)}, {Trap: 66, SubjectLID: 1}, {Trap: 66, Issuer: mgid(1)}, {Trap: 66, Buffer: -1}, {Trap: 66, Buffer: 1<<20 + 1},
+		} {
+			refused(c.RegisterInform(t.Context(), f))
+		}
+		refused(ib.Open(t.Context(), ib.WithProbeInterval(30)))
+		require.Empty(t, w.sentBy(1))
+	})
+}
+
+func TestNilAndZeroHandlesCanBeReleased(t *testing.T) {
+	require.NoError(t, ib.Leave(t.Context(), nil))
+	require.NoError(t, ib.UnregisterService(t.Context(), nil))
+	require.NoError(t, ib.UnregisterInform(t.Context(), nil))
+	zero := trio{new(ib.Membership), new(ib.Registration), new(ib.Subscription)}
+	require.NoError(t, zero.group.Close())
+	require.Equal(t, [3]ib.Status{ib.Released, ib.Released, ib.Released}, zero.statuses())
+}
+
+func TestContextBoundsTheWaitAndNeitherTheHoldNorTheRelease(t *testing.T) {
+	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
+		c := w.start(1)
+		ctx, cancel := context.WithCancel(t.Context())
+		m := must(c.Join(ctx, creatable(1)))(t)
+		cancel()
+		_, err := c.Join(ctx, creatable(2))
+		require.ErrorIs(t, err, context.Canceled)
+		pass(time.Minute)
+		require.Equal(t, 1, w.Totals().Memberships)
+		require.NoError(t, w.start(2).Leave(ctx, m))
+		pass(0)
+		require.Zero(t, w.Totals())
+	})
+}
+
+func TestTooManyDifferentHoldsOfOneGroupAreRefused(t *testing.T) {
+	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
+		c := w.start(1)
+		w.SetLink(1, false)
+		pass(0)
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		failures := make(chan error, agent.MaxHoldsPerKey+1)
+		for qkey := range uint32(cap(failures)) {
+			go func() {
+				_, err := c.Join(ctx, ib.Group{MGID: mgid(1), Create: &ib.GroupParams{QKey: qkey}})
+				failures <- err
+			}()
+		}
+		pass(0)
+		require.Len(t, failures, 1)
+		require.ErrorIs(t, <-failures, ib.ErrLimit)
+	})
+}
+
+func TestFunctionsUseTheDefaultClient(t *testing.T) {
+	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
+		c := w.start(1).Client
+		defer ib.SetDefault(ib.SetDefault(c))
+		require.Same(t, c, must(ib.Default(t.Context()))(t))
+		must(ib.Join(t.Context(), creatable(1)))(t)
+		must(ib.RegisterService(t.Context(), ib.Service{}))(t)
+		must(ib.RegisterInform(t.Context(), ib.Inform{Trap: 64}))(t)
+		require.Equal(t, oneOfEach, w.Totals())
+
+		require.Same(t, c, ib.SetDefault(nil))
+		ended, cancel := context.WithCancel(t.Context())
+		cancel()
+		_, err := ib.Join(ended, creatable(1))
+		require.ErrorIs(t, err, context.Canceled)
+		require.Nil(t, ib.SetDefault(c), "a failed open is not remembered")
+	})
+}
+
+func TestStatsAndTheLogFollowARecovery(t *testing.T) {
+	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
+		var log bytes.Buffer
+		c := w.start(1, ib.WithLogger(slog.New(slog.NewTextHandler(&log, nil))))
+		holdTrio(t, c.Client)
+		holdTrio(t, c.Client)
+		w.RestartSM()
+		pass(afterSpread)
+		require.NoError(t, w.RaiseTrap(testfabric.SubjectNotice(64, w.GID(2))))
+		pass(0)
+		require.Equal(t, ib.Stats{Handles: 6, Holds: 3, Attached: true, Owner: true, Agent: ib.AgentStats{
+			Epoch: 1, Registrations: 3, Requests: 7, MADs: 7, Recoveries: 1, Reports: 1, PortEvents: true, ProbeInterval: 30 * time.Second,
+		}}, c.Stats())
+		require.NoError(t, c.Close())
+		require.Contains(t, log.String(), `port=`+c.Port().Name()+` why="the SM asked for all registrations again"`)
+	})
+}
+
+func TestCloseReleasesEverythingAndEndsCallsUnderWay(t *testing.T) {
+	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
+		c := w.start(1)
+		held := holdTrio(t, c.Client)
+		c.Paths()
+		waiting := make(chan error)
+		go func() {
+			_, err := c.Join(t.Context(), ib.Group{MGID: mgid(2), Wait: true})
+			waiting <- err
+		}()
+		pass(time.Second)
+		require.NoError(t, c.Close())
+		require.ErrorIs(t, <-waiting, ib.ErrClosed)
+		require.Zero(t, w.Totals())
+		require.Equal(t, [3]ib.Status{ib.Released, ib.Released, ib.Released}, held.statuses())
+		require.NoError(t, c.Close())
+		require.NoError(t, held.group.Close())
+		_, err := c.Join(t.Context(), creatable(1))
+		require.ErrorIs(t, err, ib.ErrClosed)
+	})
+}
+
+func TestCloseInAnOutageSaysWhatIsLeftAndTheNextOpenClearsIt(t *testing.T) {
+	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
+		c := w.start(1)
+		holdTrio(t, c.Client)
+		w.SetNodeFaults(1, testfabric.Faults{Loss: 1})
+		began := time.Now()
+		err := c.Close()
+		require.ErrorIs(t, err, ib.ErrNoSA)
+		require.ErrorContains(t, err, "3 released registrations")
+		require.Less(t, time.Since(began), 6*time.Second)
+
+		w.SetNodeFaults(1, testfabric.Faults{})
+		w.start(1)
+		pass(time.Second)
+		require.Zero(t, w.Totals())
+	})
+}

@@ -1,0 +1,353 @@
+package ib_test
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/madrigal-ib/madrigal/ib"
+	"github.com/madrigal-ib/madrigal/ib/mad"
+	"github.com/madrigal-ib/madrigal/ib/sa"
+	"github.com/madrigal-ib/madrigal/internal/testfabric"
+)
+
+// afterSpread is when recovery from an event is over, on a fabric with no delay.
+const afterSpread = 1100 * time.Millisecond
+
+// requireWorking checks that node 1's trio is at the SA, that its handles say so, and that Reports flow after a Gap.
+func (w *world) requireWorking(h trio) {
+	t := w.t
+	t.Helper()
+	require.Equal(t, [3]ib.Status{ib.Restored, ib.Restored, ib.Restored}, h.statuses())
+	group, _ := w.Group(mgid(1))
+	require.Equal(t, ib.FullMember, w.JoinState(1, mgid(1)))
+	require.Equal(t, group.MLID, h.group.State().MLID)
+	_, listed := w.Service(0x1000, w.GID(1), mad.DefaultPKey)
+	require.True(t, listed)
+	require.Contains(t, waitingEvents(t, h.subscription), ib.Event{Gap: true})
+	require.NoError(t, w.RaiseTrap(testfabric.SubjectNotice(64, mgid(7))))
+	require.Equal(t, []int{7}, groupsHeardOf(t, h.subscription))
+}
+
+func TestAllKindsComeBackAfter(t *testing.T) {
+	for name, disrupt := range map[string]func(w *world){
+		"a restart":        func(w *world) { w.RestartSM(testfabric.ShuffleMLIDs) },
+		"a failover":       func(w *world) { w.StartSM(3, testfabric.NoSMChange) },
+		"a link flap":      func(w *world) { w.SetLink(1, false); w.SetLink(1, true) },
+		"a new LID":        func(w *world) { require.NoError(w.t, w.SetLID(1, 77)) },
+		"a new prefix":     func(w *world) { w.SetPrefix(0xfec0 << 48); w.RestartSM() },
+		"a moved P_Key":    func(w *world) { w.SetPKeys(1, 0x8123, mad.DefaultPKey) },
+		"a replug":         func(w *world) { w.Unplug(1); pass(time.Minute); w.Plug(1) },
+		"a quick replug":   func(w *world) { w.Unplug(1); w.Plug(1) },
+		"a long SM outage": func(w *world) { w.StopSM(); pass(time.Minute); w.RestartSM() },
+		"a restart in the middle of recovery": func(w *world) {
+			w.SetFaults(testfabric.Faults{Delay: 50 * time.Millisecond})
+			for w.RestartSM(); w.Totals() == (testfabric.Totals{}); {
+				pass(time.Millisecond)
+			}
+			w.RestartSM(testfabric.ShuffleMLIDs)
+			w.SetFaults(testfabric.Faults{})
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
+				held := holdTrio(t, w.start(1).Client)
+				disrupt(w)
+				pass(3 * time.Second)
+				w.requireWorking(held)
+				require.Zero(t, w.leavesSent()+w.Count(mad.MethodDelete, sa.AttrServiceRecord))
+			})
+		})
+	}
+}
+
+func TestField07SMThatTellsNoOneIsFound(t *testing.T) {
+	for homes, within := range map[[2]int]time.Duration{{0, 0}: 41 * time.Second, {2, 3}: 8 * time.Second} {
+		simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
+			held := holdTrio(t, w.start(1).Client)
+			for round := range 20 {
+				w.StartSM(homes[round%2], testfabric.Silent, testfabric.NoSMChange, testfabric.ShuffleMLIDs)
+				pass(within)
+				w.requireWorking(held)
+			}
+		})
+	}
+}
+
+func TestField08ReregisterBeforeThePortIsActiveWaitsForIt(t *testing.T) {
+	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
+		held := holdTrio(t, w.start(1).Client)
+		w.StopSM()
+		w.SetLink(1, false)
+		w.SetLink(1, true)
+		w.ResetLog()
+		w.Event(1, mad.EventClientReregister)
+		pass(10 * time.Second)
+		require.Zero(t, w.Attr(1).SMLID)
+		require.Empty(t, w.sentBy(1))
+		require.ErrorIs(t, held.group.State().Err, ib.ErrNoSA)
+
+		w.RestartSM(testfabric.Silent)
+		pass(afterSpread)
+		w.requireWorking(held)
+	})
+}
+
+func TestField09OneKindThatTheSADropsIsFound(t *testing.T) {
+	for i, kind := range []testfabric.Records{testfabric.MembershipRecords, testfabric.ServiceRecords, testfabric.SubscriptionRecords} {
+		simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
+			held := holdTrio(t, w.start(1).Client)
+			w.Forget(1, kind)
+			pass(3*40*time.Second + time.Second)
+			require.Equal(t, oneOfEach, w.Totals())
+			want := [3]ib.Status{ib.Held, ib.Held, ib.Held}
+			want[i] = ib.Restored
+			require.Equal(t, want, held.statuses())
+		})
+	}
+}
+
+func TestField12RecoveryIsParallelOnANodeAndSpreadOverNodes(t *testing.T) {
+	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
+		const groups, roundTrip = 500, 20 * time.Millisecond
+		c := w.start(1)
+		for n := range groups {
+			must(c.Join(t.Context(), creatable(n)))(t)
+		}
+		w.SetFaults(testfabric.Faults{Delay: roundTrip / 2})
+		w.ResetLog()
+		w.RestartSM()
+		pass(afterSpread + groups*roundTrip/5)
+		require.Equal(t, groups, w.Totals().Memberships)
+		require.Equal(t, groups, w.joinsSent())
+	})
+	simulate(t, testfabric.Config{Nodes: 101}, func(t *testing.T, w *world) {
+		for node := 1; node < w.Nodes(); node++ {
+			must(w.start(node).Join(t.Context(), creatable(1)))(t)
+		}
+		w.SetSACapacity(400, 100*time.Millisecond) // all at once, more than half would be dropped
+		w.ResetLog()
+		w.RestartSM()
+		pass(2 * time.Second)
+		require.Equal(t, 100, w.Totals().Memberships)
+		require.Equal(t, 100, w.joinsSent())
+		for _, load := range w.SALoad() {
+			require.Zero(t, load.Dropped)
+		}
+	})
+}
+
+func TestProbeSendsOneMADPerIntervalAndNoneForNothing(t *testing.T) {
+	for interval, want := range map[time.Duration]int{30 * time.Second: 120, time.Minute: 60, 0: 0} {
+		simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
+			c := w.start(1, ib.WithProbeInterval(interval))
+			held := holdTrio(t, c.Client)
+			w.ResetLog()
+			pass(time.Hour)
+			renewals := w.Count(mad.MethodSet, sa.AttrServiceRecord)
+			require.InDelta(t, 27, renewals, 4)
+			require.LessOrEqual(t, len(w.sentBy(1)), want+want/8+2*renewals, "a probe may come before each renewal")
+
+			require.NoError(t, held.service.Close())
+			w.ResetLog()
+			pass(time.Hour)
+			require.InDelta(t, want, len(w.sentBy(1)), float64(want/8))
+
+			require.NoError(t, held.group.Close())
+			require.NoError(t, held.subscription.Close())
+			w.ResetLog()
+			pass(time.Hour)
+			require.Empty(t, w.sentBy(1))
+		})
+	}
+}
+
+func TestProbeIsNotFooledByAGroupThatTheKernelRejoined(t *testing.T) {
+	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
+		c := w.start(1)
+		must(c.Join(t.Context(), ib.Group{MGID: testfabric.BroadcastMGID}))(t)
+		m := must(c.Join(t.Context(), creatable(1)))(t)
+		w.RestartSM(testfabric.Silent, testfabric.ShuffleMLIDs)
+		for _, mgid := range []ib.GID{testfabric.BroadcastMGID, mgid(1)} {
+			r := sa.MCMemberRecord{MGID: mgid, PortGID: w.GID(1), JoinState: ib.FullMember}
+			if mgid == testfabric.BroadcastMGID {
+				require.NoError(t, c.SA().Set(t.Context(), &r))
+			} else {
+				r.QKey, r.PKey = 0x1234, mad.DefaultPKey
+				require.NoError(t, c.SA().Set(t.Context(), &r, &r.SL, &r.TClass, &r.FlowLabel))
+			}
+		}
+		pass(41 * time.Second)
+		require.True(t, m.State().MustReattach())
+
+		require.NoError(t, m.Close())
+		w.Forget(1, testfabric.MembershipRecords)
+		pass(41 * time.Second)
+		require.Equal(t, ib.FullMember, w.JoinState(1, testfabric.BroadcastMGID))
+	})
+}
+
+func TestReregisterFromAnSAThatForgotNothingChangesNothing(t *testing.T) {
+	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
+		held := holdTrio(t, w.start(1).Client)
+		w.ResetLog()
+		w.Event(1, mad.EventClientReregister)
+		pass(afterSpread)
+		require.Len(t, w.sentBy(1), 4, "one knock, and one Set each")
+		require.Equal(t, oneOfEach, w.Totals())
+		require.False(t, held.group.State().Changed())
+	})
+}
+
+func TestUpdatesTellEachLossAndWhatChanged(t *testing.T) {
+	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
+		m := must(w.start(1).Join(t.Context(), creatable(1)))(t)
+		steps := []func(){
+			func() { w.RestartSM(testfabric.ShuffleMLIDs) }, func() {},
+			func() { w.SetLink(1, false) },
+			func() { w.StopSM(); w.SetLink(1, true) },
+			func() { require.NoError(t, m.Close()) },
+		}
+		var told []ib.GroupUpdate
+		for u, err := range m.Updates(t.Context()) {
+			if len(told) == len(steps) {
+				require.ErrorIs(t, err, ib.ErrClosed)
+				continue
+			}
+			require.NoError(t, err)
+			steps[len(told)]()
+			told = append(told, u)
+		}
+		require.Equal(t, ib.Held, told[0].Status)
+		require.False(t, told[0].Changed())
+		require.ErrorIs(t, told[1].Err, ib.ErrForgotten)
+		require.Equal(t, ib.Restored, told[2].Status)
+		require.True(t, told[2].MustReattach())
+		require.Equal(t, told[0].GroupInfo, told[2].Old)
+		require.ErrorIs(t, told[3].Err, ib.ErrPortDown)
+		require.NotErrorIs(t, told[3].Err, ib.ErrNoSA)
+		require.ErrorIs(t, told[4].Err, ib.ErrNoSA)
+		require.NotErrorIs(t, told[4].Err, ib.ErrPortDown)
+	})
+}
+
+func TestCreatorsGoFirstWithTheParametersThatTheGroupHad(t *testing.T) {
+	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
+		founder, c := w.start(2), w.start(1)
+		for n := range 20 {
+			must(founder.Join(t.Context(), ib.Group{MGID: mgid(n), Create: &ib.GroupParams{QKey: 9, SL: 3, MTU: sa.MTU512}}))(t)
+			must(c.Join(t.Context(), ib.Group{MGID: mgid(n), State: ib.NonMember}))(t)
+		}
+		m := must(c.Join(t.Context(), ib.Group{MGID: mgid(0), Create: &ib.GroupParams{}}))(t)
+		founder.Kill()
+		w.SetFaults(testfabric.Faults{Delay: time.Millisecond})
+		w.ResetLog()
+		w.RestartSM()
+		pass(afterSpread)
+
+		first := slices.IndexFunc(w.sentBy(1), func(e testfabric.Entry) bool {
+			var r sa.MCMemberRecord
+			return e.Is(mad.MethodSet, sa.AttrMCMemberRecord) && r.Decode(e.Record()) == nil && r.MGID == mgid(0)
+		})
+		require.Positive(t, first)
+		require.Less(t, first, 17, "in the first window, after the knock")
+		u := m.State()
+		require.Equal(t, ib.Restored, u.Status)
+		require.Equal(t, "9 3 512", fmt.Sprint(u.QKey, u.SL, u.MTU.Bytes()))
+	})
+}
+
+func TestMemberWaitsForItsCreatorCheaplyAndStarvesNobody(t *testing.T) {
+	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
+		creator, c, crowd := w.start(2), w.start(1), w.start(3)
+		for n := range 200 {
+			must(creator.Join(t.Context(), creatable(n)))(t)
+			must(crowd.Join(t.Context(), ib.Group{MGID: mgid(n), State: ib.NonMember}))(t)
+		}
+		m := must(c.Join(t.Context(), ib.Group{MGID: mgid(1), State: ib.NonMember}))(t)
+		w.SetLink(2, false)
+		w.SetFaults(testfabric.Faults{Delay: time.Millisecond})
+		w.ResetLog()
+		w.RestartSM(testfabric.ShuffleMLIDs)
+		pass(afterSpread)
+		for n := range 20 {
+			must(crowd.Join(contextOf(t, 20*time.Millisecond), creatable(1000+n)))(t)
+			pass(time.Second)
+		}
+		require.Equal(t, ib.Lost, m.State().Status)
+		require.ErrorIs(t, m.State().Err, ib.ErrNoGroup)
+
+		w.SetLink(2, true)
+		pass(17 * time.Second)
+		require.Equal(t, ib.Restored, m.State().Status)
+		require.True(t, m.State().MustReattach())
+		require.LessOrEqual(t, len(w.sentBy(1)), 12)
+	})
+}
+
+func TestReleaseInAnOutageReturnsPromptlyAndTakesEffectLater(t *testing.T) {
+	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
+		c := w.start(1)
+		m := must(c.Join(t.Context(), creatable(1)))(t)
+		r := must(c.RegisterService(t.Context(), ib.Service{Lease: ib.LeaseForever}))(t)
+		w.SetNodeFaults(1, testfabric.Faults{Loss: 1})
+		began := time.Now()
+		require.NoError(t, m.Close())
+		require.Equal(t, 500*time.Millisecond, time.Since(began), "the outage is not yet known")
+		pass(time.Minute)
+		began = time.Now()
+		require.NoError(t, r.Close())
+		require.Zero(t, time.Since(began))
+
+		require.Equal(t, 1, w.Totals().Services)
+		w.SetNodeFaults(1, testfabric.Faults{})
+		pass(time.Minute)
+		require.Zero(t, w.Totals())
+	})
+}
+
+func TestFirstRegistrationWithNoDeadlineGivesUpAndSaysWhy(t *testing.T) {
+	ignoreSets := testfabric.Faults{Drop: func(e testfabric.Entry) bool { return e.Method == mad.MethodSet }}
+	for _, c := range []struct {
+		disrupt func(w *world)
+		want    error
+	}{
+		{func(w *world) { w.SetLink(1, false) }, ib.ErrPortDown},
+		{func(w *world) { w.Unplug(1) }, ib.ErrPortGone},
+		{func(w *world) { w.StopSM() }, ib.ErrNoSA},
+		{func(w *world) { w.SetFaults(testfabric.Faults{Loss: 1}) }, ib.ErrNoSA},
+		{func(w *world) { w.SetFaults(testfabric.Faults{Busy: 1}) }, ib.ErrNoSA},
+		{func(w *world) { w.SetFaults(ignoreSets) }, ib.ErrNoSA},
+	} {
+		simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
+			client := w.start(1)
+			c.disrupt(w)
+			ctx, cancel := context.WithCancel(t.Context())
+			defer time.AfterFunc(2*time.Minute, cancel).Stop()
+			_, err := client.Join(ctx, creatable(1))
+			require.ErrorIs(t, err, c.want)
+			require.NoError(t, ctx.Err())
+		})
+	}
+}
+
+func TestWithoutEventsThePortsStateServesUntilTheyWork(t *testing.T) {
+	simulate(t, testfabric.Config{NoEvents: true}, func(t *testing.T, w *world) {
+		c := w.start(1, ib.WithProbeInterval(0))
+		held := holdTrio(t, c.Client)
+		require.False(t, c.Stats().Agent.PortEvents)
+		require.NotEmpty(t, c.Stats().Agent.NoPortEvents)
+		w.StartSM(3)
+		pass(1500*time.Millisecond + afterSpread)
+		w.requireWorking(held)
+
+		pass(time.Minute)
+		w.SetEventSource(1, true)
+		pass(31 * time.Second)
+		require.True(t, c.Stats().Agent.PortEvents)
+	})
+}
