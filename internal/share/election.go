@@ -31,6 +31,8 @@ type election struct {
 	claimed *epoch
 	// estate is the table of this member's last epoch, for as long as no successor is known to have taken over.
 	estate *estate
+	// served says that this member has had an agent, which should therefore have left a journal.
+	served bool
 	usurp  bool
 	marked bool
 	// unrecorded says that no journal has a hold of this client.
@@ -206,7 +208,7 @@ func (m *Member) rule() error {
 	if from == nil {
 		from = &estate{lives: map[agent.ClientID]*life{}}
 	}
-	blind := m.last != 0 && from.next != e
+	blind := m.served && from.next != e
 	m.claimed, m.estate, m.usurp, m.suspect, m.last = nil, from, false, 0, e.number
 	m.dropFences(true)
 	m.mark(true) // ahead of the guard, since this process can be stopped the moment that it has it

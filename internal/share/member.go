@@ -124,7 +124,7 @@ func (m *Member) attach(l link, o *owner) {
 	}
 	m.sendMu.Lock()
 	defer m.sendMu.Unlock()
-	m.link = l
+	m.link, m.served = l, true
 	m.mu.Lock()
 	m.attached, m.owes, m.owner = true, false, o
 	claims := make([]claim, 0, len(m.bySerial))
