@@ -1,7 +1,6 @@
 package mad
 
 import (
-	"container/heap"
 	"math"
 	"slices"
 	"time"
@@ -9,23 +8,31 @@ import (
 
 const never time.Duration = math.MaxInt64
 
-// deadlines holds every unfinished call, soonest first, and the one timer that serves them all. Client.mu guards it.
+// deadlines holds every unfinished call, and the one timer that serves them all. Client.mu guards it.
 //
 // The timer is moved only to an earlier time, and is left to run out when calls finish. Back-to-back requests so touch
 // it a few times a second rather than twice each, and an idle Client has it fire once more at most.
 type deadlines struct {
-	calls   callHeap
+	calls   []*call // a heap, soonest first; container/heap's calls through an interface show in a round trip
 	timer   *time.Timer
 	armed   bool
 	firesAt time.Duration
 }
 
 func (d *deadlines) add(k *call) {
-	k.deadline = never
-	heap.Push(&d.calls, k)
+	k.deadline, k.deadlineSlot = never, len(d.calls)
+	d.calls = append(d.calls, k)
 }
 
-func (d *deadlines) remove(k *call) { heap.Remove(&d.calls, k.deadlineSlot) }
+func (d *deadlines) remove(k *call) {
+	end := len(d.calls) - 1
+	last := d.calls[end]
+	d.calls[end], d.calls = nil, d.calls[:end]
+	if last != k {
+		last.deadlineSlot = k.deadlineSlot
+		d.move(last, last.deadline)
+	}
+}
 
 // snapshot returns the calls in a slice that stays as it is while they are finished or moved.
 func (d *deadlines) snapshot() []*call { return slices.Clone(d.calls) }
@@ -36,9 +43,23 @@ func (d *deadlines) stop() {
 	}
 }
 
+// move gives k a deadline, and sifts it from its slot to where that belongs.
 func (d *deadlines) move(k *call, at time.Duration) {
-	k.deadline = at
-	heap.Fix(&d.calls, k.deadlineSlot)
+	heap, slot := d.calls, k.deadlineSlot
+	for {
+		next := 2*slot + 1
+		if next+1 < len(heap) && heap[next+1].deadline < heap[next].deadline {
+			next++
+		}
+		if parent := (slot - 1) / 2; slot > 0 && heap[parent].deadline > at {
+			next = parent
+		} else if next >= len(heap) || heap[next].deadline >= at {
+			break
+		}
+		heap[slot] = heap[next]
+		heap[slot].deadlineSlot, slot = slot, next
+	}
+	heap[slot], k.deadline, k.deadlineSlot = k, at, slot
 }
 
 // schedule has k expire at the given time.
@@ -71,28 +92,4 @@ func (c *Client) tick() {
 	if len(d.calls) > 0 {
 		c.arm(d.calls[0].deadline, now)
 	}
-}
-
-type callHeap []*call
-
-func (h *callHeap) Len() int           { return len(*h) }
-func (h *callHeap) Less(i, j int) bool { return (*h)[i].deadline < (*h)[j].deadline }
-
-func (h *callHeap) Swap(i, j int) {
-	s := *h
-	s[i], s[j] = s[j], s[i]
-	s[i].deadlineSlot, s[j].deadlineSlot = i, j
-}
-
-func (h *callHeap) Push(x any) {
-	k, _ := x.(*call)
-	k.deadlineSlot = len(*h)
-	*h = append(*h, k)
-}
-
-func (h *callHeap) Pop() any {
-	last := len(*h) - 1
-	k := (*h)[last]
-	(*h)[last], *h = nil, (*h)[:last]
-	return k
 }

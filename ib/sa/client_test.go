@@ -242,6 +242,21 @@ func TestDoAllocatesNothing(t *testing.T) {
 	assert.Equal(t, sa.Reply{Data: wireOf(t, "path-get-response")[sa.DataOffset:], RecordSize: 200, Sent: 1}, rep)
 }
 
+func TestGetAllocatesNothing(t *testing.T) {
+	if raceEnabled {
+		t.Skip("the race detector makes sync.Pool drop what it is given")
+	}
+	c, ctx := dialCanned(t, wireOf(t, "path-get-response")), t.Context()
+	var path sa.PathRecord
+	var err error
+	assert.Zero(t, testing.AllocsPerRun(100, func() {
+		path = sa.PathRecord{DLID: 3}
+		err = errors.Join(err, c.Get(ctx, &path))
+	}))
+	require.NoError(t, err)
+	assert.NotZero(t, path.SLID)
+}
+
 func TestDoCountsCopiesAndStopsWhenBeforeSendSaysSo(t *testing.T) {
 	onDefaultFabric(t, func(t *testing.T, f *testfabric.Fabric, c *sa.Client) {
 		f.PauseSM()

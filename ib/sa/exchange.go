@@ -58,7 +58,7 @@ func (x *exchange) checkRoute() error {
 // run sends the request, and again if the SM turns out to have moved.
 func (x *exchange) run(ctx context.Context) error {
 	err := x.client.mad.Do(ctx, &x.req, &x.rep)
-	if !errors.Is(err, errMoved) {
+	if err == nil || !errors.Is(err, errMoved) {
 		return err
 	}
 	sent, unanswered := x.rep.Sent, x.rep.Unanswered

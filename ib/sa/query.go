@@ -5,6 +5,7 @@ import (
 	"errors"
 	"iter"
 	"slices"
+	"sync"
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
 )
@@ -27,12 +28,21 @@ func (c *Client) Delete(ctx context.Context, rec Record, zeroes ...any) error {
 	return c.one(ctx, mad.MethodDelete, rec, zeroes)
 }
 
+// A query is the buffers of a typed call. Those for one record are reused, so that such a call allocates nothing.
+type query struct {
+	record []byte
+	rep    Reply
+}
+
+var queries = sync.Pool{New: func() any { return new(query) }}
+
 func (c *Client) one(ctx context.Context, method mad.Method, rec Record, zeroes []any) error {
-	rep, err := c.ask(ctx, method, rec, zeroes)
-	if err != nil {
+	q := queries.Get().(*query)
+	defer queries.Put(q)
+	if err := c.ask(ctx, q, method, rec, zeroes); err != nil {
 		return err
 	}
-	if err := rec.Decode(rep.Data); err != nil {
+	if err := rec.Decode(q.rep.Data); err != nil {
 		return c.opError(opName(method, rec.Attr()), err)
 	}
 	return nil
@@ -52,7 +62,9 @@ func GetTable[R any, P interface {
 	}
 	return func(yield func(R, error) bool) {
 		var rec R
-		rep, err := c.ask(ctx, mad.MethodGetTable, filter, zeroes)
+		var q query
+		err := c.ask(ctx, &q, mad.MethodGetTable, filter, zeroes)
+		rep := &q.rep
 		if errors.Is(err, StatusNoRecords) || err == nil && len(rep.Data) == 0 {
 			return
 		}
@@ -74,23 +86,26 @@ func GetTable[R any, P interface {
 }
 
 // ask sends rec. A query that finds the SM gone is put once more, if the port knows of another.
-func (c *Client) ask(ctx context.Context, method mad.Method, rec Record, zeroes []any) (rep Reply, err error) {
+func (c *Client) ask(ctx context.Context, q *query, method mad.Method, rec Record, zeroes []any) (err error) {
 	if isNil(rec) {
-		return rep, c.opError("SA "+method.String(), errNilRecord)
+		return c.opError("SA "+method.String(), errNilRecord)
 	}
-	req, err := NewRequest(method, rec, zeroes...)
-	if err != nil {
-		return rep, c.opError(opName(method, rec.Attr()), err)
+	q.record = append(q.record[:0], make([]byte, rec.Size())...)
+	req := Request{Method: method, Attr: rec.Attr(), Data: q.record}
+	if req.Mask, err = encodeMasked(req.Data, rec, zeroes); err != nil {
+		return c.opError(opName(method, req.Attr), err)
 	}
 	before, err := c.currentRoute()
 	if err != nil {
-		return rep, c.opError(opName(method, req.Attr), err)
+		return c.opError(opName(method, req.Attr), err)
 	}
-	err = c.Do(ctx, &req, &rep)
+	if err = c.Do(ctx, &req, &q.rep); err == nil {
+		return nil
+	}
 	if isQuery := method == mad.MethodGet || method == mad.MethodGetTable; isQuery && saIsAbsent(err) && c.movedFrom(before) {
-		err = c.Do(ctx, &req, &rep)
+		err = c.Do(ctx, &req, &q.rep)
 	}
-	return rep, err
+	return err
 }
 
 // saIsAbsent reports whether err is silence, or the answer of a host whose SM has stopped.

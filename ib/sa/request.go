@@ -47,25 +47,33 @@ func NewRequest(method mad.Method, rec Record, zeroes ...any) (Request, error) {
 	if isNil(rec) {
 		return Request{}, errNilRecord
 	}
+	req := Request{Method: method, Attr: rec.Attr(), Data: make([]byte, rec.Size())}
+	var err error
+	if req.Mask, err = encodeMasked(req.Data, rec, zeroes); err != nil {
+		return Request{}, err
+	}
+	return req, nil
+}
+
+// encodeMasked writes rec into b as a request has it, and returns its component mask.
+func encodeMasked(b []byte, rec Record, zeroes []any) (uint64, error) {
 	mask, err := rec.Mask(zeroes...)
 	if err != nil {
-		return Request{}, err
+		return 0, err
 	}
 	switch r := rec.(type) {
 	case *PathRecord:
 		c := *r
 		c.MTU, c.Rate = besideBest(c.MTUSelector, c.MTU, MTU256), besideBest(c.RateSelector, c.Rate, Rate2_5)
-		rec, mask = &c, completeSelectors(mask, pathSelectorBits, &c.MTUSelector, &c.RateSelector, &c.PacketLifeTimeSelector)
+		mask = completeSelectors(mask, pathSelectorBits, &c.MTUSelector, &c.RateSelector, &c.PacketLifeTimeSelector)
+		return mask, c.Encode(b)
 	case *MCMemberRecord:
 		c := *r
 		c.MTU, c.Rate = besideBest(c.MTUSelector, c.MTU, MTU256), besideBest(c.RateSelector, c.Rate, Rate2_5)
-		rec, mask = &c, completeSelectors(mask, groupSelectorBits, &c.MTUSelector, &c.RateSelector, &c.PacketLifeTimeSelector)
+		mask = completeSelectors(mask, groupSelectorBits, &c.MTUSelector, &c.RateSelector, &c.PacketLifeTimeSelector)
+		return mask, c.Encode(b)
 	}
-	req := Request{Method: method, Attr: rec.Attr(), Mask: mask, Data: make([]byte, rec.Size())}
-	if err := rec.Encode(req.Data); err != nil {
-		return Request{}, err
-	}
-	return req, nil
+	return mask, rec.Encode(b)
 }
 
 func isNil(rec Record) bool {

@@ -13,10 +13,12 @@ import (
 type pkeyTable struct {
 	keys  []mad.PKey
 	index map[mad.PKey]uint16 // by the full member's key
+	// defaultFirst says that the default partition is at index 0, as it nearly always is. That spares a send the map.
+	defaultFirst bool
 }
 
 func newPKeyTable(keys []mad.PKey) *pkeyTable {
-	t := &pkeyTable{keys: keys, index: map[mad.PKey]uint16{}}
+	t := &pkeyTable{keys: keys, index: map[mad.PKey]uint16{}, defaultFirst: len(keys) > 0 && keys[0] == mad.DefaultPKey}
 	for i, key := range keys {
 		if key.SamePartition(0) {
 			continue // an empty slot
@@ -78,6 +80,9 @@ func (b *binding) pkeyIndex(key mad.PKey) (uint16, error) {
 		key = mad.DefaultPKey
 	}
 	if t := b.pkeys.Load(); t != nil {
+		if key == mad.DefaultPKey && t.defaultFirst {
+			return 0, nil
+		}
 		if index, ok := t.index[key.Full()]; ok {
 			return index, nil
 		}

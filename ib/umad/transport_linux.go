@@ -143,7 +143,7 @@ func (t *transport) Recv(ctx context.Context, p *mad.Packet) error {
 		err := t.conn.Read(t.read)
 		h := (*header)(t.in.buf)
 		switch {
-		case errors.Is(err, os.ErrDeadlineExceeded):
+		case err != nil && errors.Is(err, os.ErrDeadlineExceeded):
 			// The alarm may be an earlier context's. It is silenced before ctx is checked, so that none is missed.
 			if err := t.file.SetReadDeadline(time.Time{}); err != nil {
 				return t.fail("receive", err)
