@@ -53,6 +53,6 @@ func TestEveryPublicPackageHasDocumentationAndAnExample(t *testing.T) {
 	require.Contains(t, hasExample, "ib")
 	for _, dir := range slices.Sorted(maps.Keys(hasExample)) {
 		assert.True(t, hasExample[dir], "%s has no Example", dir)
-		assert.True(t, strings.Contains(files[dir+"/doc.go"], "// Package "+path.Base(dir)+" "), "%s/doc.go does not describe it", dir)
+		assert.Contains(t, files[dir+"/doc.go"], "// Package "+path.Base(dir)+" ", "%s/doc.go does not describe it", dir)
 	}
 }
