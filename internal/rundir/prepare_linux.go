@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -61,12 +62,21 @@ func (s *system) Prepare() error {
 	if errors.Is(err, unix.EACCES) || errors.Is(err, unix.EROFS) || errors.Is(err, unix.EPERM) {
 		return fmt.Errorf("%w; have root put \"d %s %04o %d %d -\" in /etc/tmpfiles.d/madrigal.conf and run systemd-tmpfiles --create "+
 			"(in a container, mount the host's folder), or open with ib.WithoutSharing if no other process uses the port",
-			err, s.Path(), s.grant.folderMode(), s.grant.uid, s.grant.gid)
+			err, tmpfilesField(s.Path()), s.grant.folderMode(), s.grant.uid, s.grant.gid)
 	}
 	if err == nil {
 		s.setFD(fd)
 	}
 	return err
+}
+
+// tmpfilesField keeps a path from being split, or read as having specifiers.
+func tmpfilesField(path string) string {
+	path = strings.ReplaceAll(path, "%", "%%")
+	if quoted := strconv.Quote(path); quoted[1:len(quoted)-1] != path || strings.ContainsAny(path, " '") {
+		return quoted
+	}
+	return path
 }
 
 func (s *system) openFolder() (int, error) {

@@ -73,6 +73,9 @@ func startOwner(m *Member, e *epoch, from *estate, blind bool) (_ *owner, err er
 	o.port = &fencedPort{Port: m.cfg.Port, epoch: o.epoch, changed: o.rearmed, unshared: m.cfg.Unshared}
 	defer func() {
 		if err != nil {
+			if !e.current() {
+				err = agent.ErrSuperseded // whatever failed, the next election may well succeed
+			}
 			o.port.dropGuard()
 			e.close()
 		}

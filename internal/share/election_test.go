@@ -1,0 +1,70 @@
+package share
+
+import (
+	"io/fs"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/rundir"
+)
+
+func TestLateClaimOfAnEpochThatCameAndWentLoses(t *testing.T) {
+	folder := new(rundir.Memory).Process()
+	var epochs []*epoch
+	for _, number := range []uint64{1, 1, 2, 1} {
+		e, err := claimEpoch(folder, number)
+		require.NoError(t, err)
+		epochs = append(epochs, e)
+	}
+	require.Nil(t, epochs[1])
+	require.Nil(t, epochs[3])
+	require.False(t, epochs[0].current())
+	require.True(t, epochs[2].current())
+}
+
+// A forbiddable folder is like one under /run for a user other than root, who cannot make it again.
+type forbiddable struct {
+	rundir.Folder
+	forbidden atomic.Bool
+}
+
+func (f *forbiddable) Prepare() error {
+	if f.forbidden.Load() {
+		return fs.ErrPermission
+	}
+	return f.Folder.Prepare()
+}
+
+func withForbiddenFolder(t *testing.T, story func(t *testing.T, s *scene, m *Member, allow func())) {
+	t.Helper()
+	stage(t, func(t *testing.T, s *scene) {
+		folder := &forbiddable{Folder: s.memory.Process()}
+		m := joinFolder(t, s.Fabric, folder)
+		kept, released := acquire(t, m, groupWish(t, 1)), acquire(t, m, groupWish(t, 2))
+		folder.forbidden.Store(true)
+		s.memory.Wipe()
+		pass(time.Minute)
+		require.ErrorIs(t, kept.Snapshot().Fault, agent.ErrRunDir)
+		released.Release(t.Context())
+		story(t, s, m, func() { folder.forbidden.Store(false) })
+	})
+}
+
+func TestReleaseWhileTheFolderIsMissingIsCarriedOutWhenItIsBack(t *testing.T) {
+	withForbiddenFolder(t, func(t *testing.T, s *scene, _ *Member, allow func()) {
+		allow()
+		pass(retryTime + blindTime + time.Second)
+		require.Equal(t, 1, s.Totals().Groups)
+		require.NotZero(t, s.JoinState(1, groupWish(t, 1).Key.ID))
+	})
+}
+
+func TestCloseWithoutAnAgentSaysThatRecordsAreLeft(t *testing.T) {
+	withForbiddenFolder(t, func(t *testing.T, _ *scene, m *Member, _ func()) {
+		require.ErrorIs(t, m.Close(t.Context(), ClosePatience), agent.ErrRunDir)
+	})
+}
