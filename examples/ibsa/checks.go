@@ -88,6 +88,7 @@ func (e *exam) partition(context.Context) verdict {
 	case e.info.State != mad.PortActive:
 		return skip("no subnet manager has set the P_Keys")
 	}
+	e.cutOff = true
 	return verdict{
 		failed, "the port has neither P_Key 0xffff nor 0x7fff, so it cannot reach the SA",
 		fmt.Sprintf("add port %v to the default partition in the SM's partitions.conf", e.info.GUID),
@@ -128,6 +129,8 @@ func (e *exam) sa(ctx context.Context) verdict {
 		return notOpen
 	case e.info.State != mad.PortActive:
 		return skip("the port is not active")
+	case e.cutOff:
+		return skip("the port is not in its partition")
 	}
 	took, err := e.greetSA(ctx, 0)
 	switch {

@@ -46,6 +46,7 @@ type exam struct {
 	opened   mad.Port       // nil if the port cannot be opened
 	agent    *view          // nil unless the agent answered
 	agentErr error
+	cutOff   bool // the port lacks the P_Key that reaches the SA
 }
 
 var checks = []struct {

@@ -32,9 +32,6 @@ func parseFilter(k *kind, args []string) (*filter, error) {
 		if err != nil {
 			return nil, err
 		}
-		if k.attr == sa.AttrPortInfoRecord && column.name == "lid" {
-			column.name = "endport_lid" // the other is set only on a switch's port 0
-		}
 		if f.indexed.get(column.name) != nil || f.local.get(column.name) != nil {
 			return nil, fmt.Errorf("%s was given twice; a record must match every filter", column.name)
 		}
@@ -118,7 +115,7 @@ func parseLike(sample any, text string) (any, error) {
 	case sa.Selector:
 		return choose("selector", text, []sa.Selector{sa.GreaterThan, sa.LessThan, sa.Exactly, sa.Best}, sa.Selector.String)
 	case hexNumber:
-		n, err := parseNumber(text, sample.bits)
+		n, err := parseID(text, sample.bits)
 		return hexNumber{n, sample.bits}, err
 	case uint8, uint16, uint32, uint64:
 		n, err := parseNumber(text, reflect.TypeOf(sample).Bits())

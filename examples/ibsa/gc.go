@@ -79,7 +79,10 @@ func (t *tool) printCollected(v *view, left int) {
 	var lines []string
 	switch {
 	case !v.ours:
-		lines = append(lines, fmt.Sprintf("The agent of %s runs in process %s, which cleans up by itself: so far, %s.", text(v.port), describeProcess(v.Owner), dead))
+		lines = append(lines, fmt.Sprintf("Process %s runs the agent of %s, and cleans up as clients die.", describeProcess(v.Owner), text(v.port)))
+		if s.DeadClients > 0 {
+			lines = append(lines, "Since it began, it has released "+dead+".")
+		}
 	case s.DeadClients > 0:
 		lines = append(lines, fmt.Sprintf("Released %s on %s.", dead, text(v.port)))
 	case s.Requests > 0 && kept == 0:

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -41,13 +42,10 @@ func (t *tool) hold(ctx context.Context, register func(context.Context, *holder)
 	for _, s := range h.held {
 		h.print(s, ib.Update{Status: ib.Released}, nil)
 	}
-	switch {
-	case closeErr == nil:
-		return err
-	case err != nil:
-		t.note("%v", err)
+	if err != nil && closeErr != nil {
+		t.note("%v", closeErr)
 	}
-	return closeErr
+	return cmp.Or(err, closeErr)
 }
 
 func (t *tool) release(client *ib.Client) error {
@@ -56,7 +54,7 @@ func (t *tool) release(client *ib.Client) error {
 }
 
 // follow prints the first update before it returns, so that the output is in the order of the arguments.
-func follow[U any](h *holder, s subject, updates func(context.Context) iter.Seq2[U, error], split func(U) (ib.Update, row)) {
+func follow[U any](ctx context.Context, h *holder, s subject, updates func(context.Context) iter.Seq2[U, error], split func(U) (ib.Update, row)) {
 	h.held = append(h.held, s)
 	printed := make(chan struct{})
 	began := sync.OnceFunc(func() { close(printed) })
@@ -71,7 +69,10 @@ func follow[U any](h *holder, s subject, updates func(context.Context) iter.Seq2
 			began()
 		}
 	})
-	<-printed
+	select {
+	case <-printed:
+	case <-ctx.Done():
+	}
 }
 
 func bare(u ib.Update) (ib.Update, row) { return u, nil }
@@ -112,9 +113,7 @@ func (t *tool) join(ctx context.Context) error {
 	if t.params.PKey = t.pkey; t.create {
 		g.Create = &t.params
 	}
-	if g.State == 0 {
-		g.State = ib.FullMember
-	}
+	g.State = cmp.Or(g.State, ib.FullMember)
 	if len(mgids) == 0 && !t.create {
 		return usageError("give the MGID of a group; ibsa query groups lists them")
 	} else if len(mgids) == 0 {
@@ -129,7 +128,7 @@ func (t *tool) join(ctx context.Context) error {
 			} else if err != nil {
 				return err
 			}
-			follow(h, groupSubject(m.State().MGID, g.State), m.Updates, func(u ib.GroupUpdate) (ib.Update, row) {
+			follow(ctx, h, groupSubject(m.State().MGID, g.State), m.Updates, func(u ib.GroupUpdate) (ib.Update, row) {
 				return u.Update, groupDetails(u.Update, u.GroupInfo)
 			})
 		}
@@ -149,7 +148,7 @@ func (t *tool) service(ctx context.Context) error {
 		done := t.waitingFor("the SA")
 		r, err := h.client.RegisterService(ctx, s)
 		if done(); err == nil {
-			follow(h, serviceSubject(s), r.Updates, bare)
+			follow(ctx, h, serviceSubject(s), r.Updates, bare)
 		}
 		return err
 	})

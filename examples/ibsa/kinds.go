@@ -34,8 +34,8 @@ var kinds = []*kind{
 		indexed: "lid node_type node_guid port_guid", direct: directNode,
 	}, {
 		name: "ports", about: "every port's state and speed", attr: sa.AttrPortInfoRecord, table: table[sa.PortInfoRecord],
-		layout:  layout{kind: "port", columns: "endport_lid port_num port_state phys_state width speed neighbor_mtu"},
-		indexed: "endport_lid", derived: describePort, direct: directPorts,
+		layout:  layout{kind: "port", columns: "lid port_num port_state phys_state width speed neighbor_mtu"},
+		indexed: "lid", derived: describePort, direct: directPorts,
 	}, {
 		name: "links", about: "cables, once in each direction", attr: sa.AttrLinkRecord, table: table[sa.LinkRecord],
 		layout: layout{kind: "link", columns: "from_lid from_port to_lid to_port"}, indexed: "from_lid to_lid",
@@ -54,7 +54,7 @@ var kinds = []*kind{
 		layout: layout{kind: "pkey_block", columns: "lid port_num block_num pkeys", brief: withoutZeroes("pkeys")}, indexed: "lid",
 	}, {
 		name: "paths", about: "paths from this port, or from slid= or sgid=", attr: sa.AttrPathRecord, table: table[sa.PathRecord],
-		layout: pathLayout, indexed: "slid sgid dlid dgid pkey sl service_id qos_class numb_path",
+		layout: pathLayout, indexed: "slid sgid dlid dgid pkey sl service_id qos_class",
 	}, {
 		name: "groups", about: "multicast groups; with --sm-key, their members", attr: sa.AttrMCMemberRecord, table: table[sa.MCMemberRecord],
 		layout:  layout{kind: "member", columns: "mgid mlid qkey pkey sl mtu rate port_gid join_state", brief: withoutHiddenMember},

@@ -94,9 +94,12 @@ func (t *tool) askSA(ctx context.Context, port mad.Port, client *sa.Client, k *k
 		}
 		f.index(field{"sgid", attr.GID()})
 	}
+	if path, ok := f.record.(*sa.PathRecord); ok {
+		path.NumbPath = 127 // the most; the specification wants a table to set it
+	}
 	records, err := k.table(ctx, client, f.record, f.set)
 	if k.attr == sa.AttrPKeyTableRecord && t.smKey == 0 && isRefusal(err) {
-		err = fmt.Errorf("%w; the SA shows P_Key tables only with --sm-key", err)
+		err = fmt.Errorf("%w (--sm-key)", err)
 	}
 	return records, err
 }

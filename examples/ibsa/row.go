@@ -121,6 +121,8 @@ var (
 	// oneWord respells the abbreviations whose capitals do not mark the start of a word.
 	oneWord = strings.NewReplacer("PKey", "Pkey", "QKey", "Qkey", "MKey", "Mkey", "TClass", "Tclass", "GUIDs", "Guids", "LIDs", "Lids",
 		"VLs", "Vls", "QoS", "Qos", "SLtoVL", "SlToVl", "SMLID", "SmLid", "SMSL", "SmSl")
+	// renamed lets "lid" find a node's records in every table.
+	renamed    = map[string]string{"EndportLID": "LID", "PortInfo.LID": "BaseLID"}
 	wordStart  = regexp.MustCompile(`([a-z0-9])([A-Z])|([A-Z])([A-Z][a-z])`)
 	fieldNames sync.Map // since a table may have a million records
 )
@@ -129,7 +131,7 @@ var (
 func fieldName(goName string) string {
 	name, ok := fieldNames.Load(goName)
 	if !ok {
-		leaf := oneWord.Replace(goName[strings.LastIndex(goName, ".")+1:])
+		leaf := oneWord.Replace(cmp.Or(renamed[goName], goName[strings.LastIndex(goName, ".")+1:]))
 		name = strings.ToLower(wordStart.ReplaceAllString(leaf, "${1}${3}_${2}${4}"))
 		fieldNames.Store(goName, name)
 	}

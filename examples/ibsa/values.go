@@ -33,8 +33,10 @@ func parseBool(text string) (bool, error) {
 	return false, errors.New("give true or false")
 }
 
-// parseNumber reads decimal, or hex if there is "0x", a hex letter, or the colons of a GUID. It refuses digits that
-// people also mean as hex: those with a leading zero, and all 8 or 16 of a wide field. Its errors do not quote text.
+var errAmbiguous = errors.New("those digits could be decimal or hex; write the number in hex, with 0x before it")
+
+// parseNumber reads decimal, or hex if there is "0x", a hex letter, or the colons of a GUID. Digits after a
+// leading zero are refused where the base matters. Its errors do not quote text, which may be a key.
 func parseNumber(text string, bits int) (uint64, error) {
 	text = strings.ToLower(trim(text))
 	if guid, err := mad.ParseGUID(text); err == nil && bits == 64 && strings.ContainsAny(text, ":-") {
@@ -46,8 +48,8 @@ func parseNumber(text string, bits int) (uint64, error) {
 	switch {
 	case prefixed || strings.ContainsAny(digits, "abcdef"):
 		n, err = hex, hexErr
-	case hexErr == nil && n != hex && (digits[0] == '0' || bits >= 32 && len(digits) == bits/4):
-		return 0, errors.New("those digits could be decimal or hex; write the number in hex, with 0x before it")
+	case hexErr == nil && n != hex && digits[0] == '0':
+		return 0, errAmbiguous
 	}
 	if err != nil {
 		return 0, fmt.Errorf("give a number from 0 to %#x, in decimal or with 0x", uint64(math.MaxUint64)>>(64-bits))
@@ -55,9 +57,17 @@ func parseNumber(text string, bits int) (uint64, error) {
 	return n, nil
 }
 
+// parseID is parseNumber for what is usually written in hex, where the 8 digits of 80010000 are ambiguous too.
+func parseID(text string, bits int) (uint64, error) {
+	if text = trim(text); bits >= 16 && len(text) == bits/4 && text[0] != '0' && strings.Trim(text, "0123456789") == "" {
+		return 0, errAmbiguous
+	}
+	return parseNumber(text, bits)
+}
+
 func unsigned[T uint8 | uint32 | uint64](bits int) func(string) (T, error) {
 	return func(text string) (T, error) {
-		n, err := parseNumber(text, bits)
+		n, err := parseID(text, bits)
 		return T(n), err
 	}
 }
@@ -79,7 +89,7 @@ func parseKey(text string) (uint64, error) {
 			return 0, errors.New("its file must hold only the key")
 		}
 	}
-	return parseNumber(text, 64)
+	return parseID(text, 64)
 }
 
 // parseDuration takes a bare number as seconds.

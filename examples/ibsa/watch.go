@@ -66,7 +66,7 @@ func (t *tool) watch(ctx context.Context) error {
 			if done(); err != nil {
 				return err
 			}
-			follow(h, trapSubject(trap), s.Updates, bare)
+			follow(ctx, h, trapSubject(trap), s.Updates, bare)
 			h.following.Go(func() {
 				for e, err := range s.Events(context.Background()) {
 					if err == nil {

@@ -1,0 +1,85 @@
+package main
+
+import (
+	stdflag "flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/madrigal-ib/madrigal/ib/sa"
+	"github.com/madrigal-ib/madrigal/internal/testfabric"
+)
+
+var update = stdflag.Bool("update", false, "rewrite testdata; in json.golden, keys may only be added")
+
+// tour runs every command, and returns the transcript.
+func tour(t *testing.T, format string) string {
+	var b strings.Builder
+	simulate(t, testfabric.Config{Nodes: 3}, func(w *world) {
+		record := func(line string, r result) { fmt.Fprintf(&b, "$ ibsa %s\n%s%s\n", line+format, r.out, r.err) }
+		show := func(lines ...string) {
+			for _, line := range lines {
+				record(line, w.ibsa(line+format))
+			}
+		}
+		show("doctor", "ports", "path 3", "counters", "counters 3", "status")
+		p := w.program()
+		show("status")
+		for _, k := range kinds {
+			show("query " + k.name + " --sm-key 1")
+		}
+		p.Kill()
+		show("gc")
+
+		lines := []string{"agent", "join --create --qkey 0x1234 " + someGroup, "service --id 0x1000 --name metadata", "watch"}
+		var running []func() result
+		for _, line := range lines {
+			running = append(running, w.start(line+format))
+		}
+		changed := testfabric.SubjectNotice(sa.TrapPortChanged, w.GID(2))
+		changed.Details = [54]byte{3: 3, 11: 2}
+		require.NoError(t, w.RaiseTrap(changed))
+		require.NoError(t, w.RaiseTrap(testfabric.SubjectNotice(sa.TrapPortUp, w.GID(2))))
+		settle(time.Second)
+		record("watch", running[3]())
+		w.SetLink(here, false)
+		settle(5 * time.Second)
+		w.SetLink(here, true)
+		settle(time.Minute)
+		for i := 2; i >= 0; i-- {
+			r := running[i]()
+			r.err = "" // the agent's log is no promise
+			record(lines[i], r)
+		}
+	})
+	transcript := strings.ReplaceAll(b.String(), filepath.Base(os.Args[0]), "program")
+	for _, unsteady := range [][2]string{
+		{`\d\d:\d\d:\d\d\.\d{9}Z`, "00:00:00.000000000Z"}, {`(?m)^\d\d:\d\d:\d\d\.\d{3}`, "00:00:00.000"},
+		{`("pid":)\d+`, "${1}1"}, {`("error":"| lost: )[^"\n]+`, "${1}why"}, {`\d+( program)`, "1$1"},
+		{`("requests":"|requests |"act_count":|"port_(?:xmit|rcv)_(?:data|pkts)":")\d+`, "${1}0"},
+	} {
+		transcript = regexp.MustCompile(unsteady[0]).ReplaceAllString(transcript, unsteady[1])
+	}
+	return transcript
+}
+
+func assertGolden(t *testing.T, name, got string) {
+	file := filepath.Join("testdata", name)
+	if *update {
+		require.NoError(t, os.WriteFile(file, []byte(got), 0o644))
+	}
+	want, err := os.ReadFile(file)
+	require.NoError(t, err)
+	assert.Equal(t, string(want), got)
+}
+
+func TestJSONIsFrozen(t *testing.T) { assertGolden(t, "json.golden", tour(t, " --json")) }
+
+func TestTextIsAligned(t *testing.T) { assertGolden(t, "text.golden", tour(t, "")) }
