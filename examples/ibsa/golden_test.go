@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -63,11 +64,11 @@ func tour(t *testing.T, format string) string {
 	for _, unsteady := range [][2]string{
 		{`\d\d:\d\d:\d\d\.\d{9}Z`, "00:00:00.000000000Z"}, {`(?m)^\d\d:\d\d:\d\d\.\d{3}`, "00:00:00.000"},
 		{`("pid":)\d+`, "${1}1"}, {`("error":"| lost: )[^"\n]+`, "${1}why"}, {`\d+( program)`, "1$1"},
-		{`("requests":"|requests |"act_count":|"port_(?:xmit|rcv)_(?:data|pkts)":")\d+`, "${1}0"},
+		{`("epoch":"|"requests":"|requests |"act_count":|"port_(?:unicast_)?(?:xmit|rcv)_(?:data|pkts)":")\d+`, "${1}0"},
 	} {
 		transcript = regexp.MustCompile(unsteady[0]).ReplaceAllString(transcript, unsteady[1])
 	}
-	return transcript
+	return strings.Join(slices.Compact(strings.Split(transcript, "\n")), "\n") // a loss may have several causes in turn
 }
 
 func assertGolden(t *testing.T, name, got string) {

@@ -68,6 +68,14 @@ func TestOutputThatFailsEndsTheHold(t *testing.T) {
 	}
 }
 
+func TestClosedPipeDoesNotPassOffUnfinishedWorkAsDone(t *testing.T) {
+	simulate(t, testfabric.Config{}, func(w *world) {
+		closed := writerFunc(func([]byte) (int, error) { return 0, syscall.EPIPE })
+		assert.Equal(t, cli.ExitFailed, runOn(w.t.Context(), &w.host, closed, "doctor").status)
+		assert.Equal(t, result{}, runOn(w.t.Context(), &w.host, closed, "query nodes"))
+	})
+}
+
 func TestStalledReaderDoesNotDelayTheRelease(t *testing.T) {
 	simulate(t, testfabric.Config{}, func(w *world) {
 		reader, writer := io.Pipe()

@@ -67,7 +67,7 @@ func TestSystemdAcceptsTheUnit(t *testing.T) {
 	}
 	dir := t.TempDir()
 	require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(strings.Replace(string(content), installed, "/bin/true", 1)), 0o644))
-	r := finish(t, exec.Command("systemd-analyze", "verify", filepath.Join(dir, `madrigal-agent@mlx5_0\:1.service`)))
+	r := finish(t, exec.Command("systemd-analyze", "verify", filepath.Join(dir, "madrigal-agent@mlx5_0.service"))) // it would take a colon for an alias
 	assert.Zero(t, r.status, r.err)
 	assert.NotContains(t, r.err, "madrigal-agent") // a misspelt key is only a warning
 }

@@ -50,7 +50,7 @@ type tool struct {
 	stderr io.Writer
 }
 
-var errPipeClosed = errors.New("the reader has gone")
+var errPipeClosed = errors.New("stopped before the end, since the output pipe was closed")
 
 func run(ctx context.Context, args []string, std cli.Stdio, h *host) int {
 	o, err := parseOptions(args)
@@ -80,7 +80,7 @@ func execute(ctx context.Context, t *tool, stdout io.Writer) error {
 	case errors.Is(err, umad.ErrNoPort):
 		return fmt.Errorf("%w (ibsa doctor says more)", err)
 	case errors.Is(err, context.Canceled) && errors.Is(context.Cause(ctx), errPipeClosed):
-		return nil
+		return errPipeClosed
 	case errors.Is(err, context.Canceled):
 		return cmp.Or(t.out.failure(), errors.New("interrupted"))
 	case errors.Is(err, context.DeadlineExceeded):
