@@ -198,7 +198,8 @@ func (u user) assertDoctor(want, fix string) {
 
 func TestLabDoctorOfAnUnprivilegedUser(t *testing.T) {
 	u := rootOn(t, 1)
-	u.id = 65534
+	require.NoError(t, os.Mkdir(u.dir, 0o755)) // the guest's /run can be written by all, unlike a host's
+	u.id, u.dir = 65534, filepath.Join(u.dir, "madrigal")
 	u.assertDoctor("ok fail ok ok skip skip skip skip skip skip warn", "udev rule")
 
 	port, err := umad.Open(lab.Port(u.node))
@@ -207,6 +208,7 @@ func TestLabDoctorOfAnUnprivilegedUser(t *testing.T) {
 	require.NoError(t, os.Chown(port.DevicePath(), int(u.id), 0))
 	defer func() { assert.NoError(t, os.Chown(port.DevicePath(), 0, 0)) }()
 	u.assertDoctor("ok ok ok ok ok ok ok fail skip ok warn", "tmpfiles.d")
+	assert.Contains(t, u.try("agent").err, "tmpfiles.d")
 	assert.Contains(t, u.run("query nodes"), lab.GUID(2).String())
 }
 
