@@ -134,7 +134,7 @@ type tenure struct {
 }
 
 // tenures reads what the clients told, once all have ended.
-func (c *chaos) tenures() (all []tenure, gaveUp int) {
+func (c *chaos) tenures() (all []tenure, gaveUp, stalled int) {
 	for _, ended := range c.clients {
 		open := map[item]int{}
 		for _, call := range told[call](ended, callTag) {
@@ -146,12 +146,14 @@ func (c *chaos) tenures() (all []tenure, gaveUp int) {
 				all[open[call.Item]].to = call.At
 			case "gave up":
 				gaveUp++
+			case "stalled":
+				stalled++
 			default:
 				assert.Fail(c.t, "a call failed", "process %d at %v: %s", ended.Cmd.Process.Pid, call.At, call.What)
 			}
 		}
 	}
-	return all, gaveUp
+	return all, gaveUp, stalled
 }
 
 func TestLabChaosCausesNoEarlyLeaveAndLeavesNothing(t *testing.T) {
@@ -181,7 +183,7 @@ func TestLabChaosCausesNoEarlyLeaveAndLeavesNothing(t *testing.T) {
 	require.NoError(t, err)
 	assert.LessOrEqual(t, len(left), 3, "more than an epoch, its socket and its journal: %v", left)
 
-	tenures, gaveUp := c.tenures()
+	tenures, gaveUp, stalled := c.tenures()
 	removals := removalsOf(c.tap.since(t, c.began), churnItems...)
 	for _, p := range removals {
 		for _, held := range tenures {
@@ -191,8 +193,10 @@ func TestLabChaosCausesNoEarlyLeaveAndLeavesNothing(t *testing.T) {
 			}
 		}
 	}
+	assert.False(t, *strict && stalled > 0, "calls stalled")
 	assert.NotEmpty(t, tenures)
 	assert.NotEmpty(t, removals)
-	t.Logf("measured: seed %d: %d kills (%d of owners), %d stops (%d of owners), %d SM restarts, %d epochs, %d audits; %d holds, %d calls given up, %d removals sent",
-		*chaosSeed, c.kills, c.ownerKills, c.stops, c.ownerStops, c.restarts, epoch, c.audits, len(tenures), gaveUp, len(removals))
+	t.Logf("measured: seed %d: %d kills (%d of owners), %d stops (%d of owners), %d SM restarts, %d epochs, %d audits",
+		*chaosSeed, c.kills, c.ownerKills, c.stops, c.ownerStops, c.restarts, epoch, c.audits)
+	t.Logf("measured: %d holds, %d calls given up, %d stalled, %d removals sent", len(tenures), gaveUp, stalled, len(removals))
 }

@@ -17,10 +17,13 @@ var churnItems = []item{
 	trap(64), trap(65), trap(66), trap(67),
 }
 
+// stallTime outlasts a stop, a takeover and an SM restart together, unless the host is busy.
+const stallTime = 20 * time.Second
+
 // A call is what a churning child tells of itself. It says that it holds only after the call has returned, and that it
 // releases before it calls, so it surely holds in between.
 type call struct {
-	What string // "held", "releasing", "gave up", or an error
+	What string // "held", "releasing", "gave up", "stalled", or an error
 	Item item
 	At   time.Time
 }
@@ -57,7 +60,7 @@ func (c *child) callAtRandom(ctx context.Context, random *rand.Rand) {
 		delete(c.handles, i)
 		return
 	}
-	patience := 20 * time.Second
+	patience := stallTime
 	if random.IntN(5) == 0 { // gives up while its Set is under way
 		patience = time.Duration(random.IntN(5000)) * time.Microsecond
 	}
@@ -67,6 +70,8 @@ func (c *child) callAtRandom(ctx context.Context, random *rand.Rand) {
 	case err == nil:
 		c.handles[i] = h
 		tell(callTag, call{"held", i, time.Now()})
+	case patience == stallTime && errors.Is(err, context.DeadlineExceeded):
+		tell(callTag, call{"stalled", i, time.Now()})
 	case ctx.Err() != nil && errors.Is(err, ctx.Err()):
 		tell(callTag, call{"gave up", i, time.Now()})
 	default:

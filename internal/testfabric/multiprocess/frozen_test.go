@@ -16,19 +16,26 @@ import (
 )
 
 func TestLabFrozenOwnerIsReplacedAndWakesAsAMember(t *testing.T) {
-	s := newStory(t)
+	undisturbed(t, freezeOwner)
+}
+
+func freezeOwner(s *story) (stayed bool) {
+	t := s.t
 	s.addHolders(2)
 	s.assertReportsReach(s.clients...)
 
 	// The owner falls asleep with two jobs that go stale: repeating a lost Delete, and renewing a lease.
 	contested := group(2)
 	owner, members := s.roles()
-	members[0].must("hold", leased, contested)
-	lab.SetFaults(t, node, lab.Faults{Class: mad.ClassSA, Attr: sa.AttrMCMemberRecord, DropTx: 100})
-	members[0].must("release", contested)
-	lab.Await(t, "the Delete", func() bool { return len(removalsOf(s.tap.since(t, s.began), contested)) > 0 })
 	member := members[0]
-	require.Same(t, owner, s.pick("owner"))
+	member.must("hold", leased, contested)
+	lab.SetFaults(t, node, lab.Faults{Class: mad.ClassSA, Attr: sa.AttrMCMemberRecord, DropTx: 100})
+	member.must("release", contested)
+	lab.Await(t, "the Delete", func() bool { return len(removalsOf(s.tap.since(t, s.began), contested)) > 0 })
+	if owner != s.pick("owner") {
+		lab.SetFaults(t, node, lab.Faults{})
+		return false
+	}
 	eventsBefore := len(owner.events())
 	stopped := owner.freeze()
 	asleep := time.Now()
@@ -58,7 +65,7 @@ func TestLabFrozenOwnerIsReplacedAndWakesAsAMember(t *testing.T) {
 	require.NotEmpty(t, sleepers)
 	assert.Empty(t, filter(changes, func(p packet) bool { return p.at.After(asleep) && sleepers[p.sender()] }), "sent by the old agent")
 	assert.Empty(t, removalsOf(s.tap.since(t, rejoined), contested))
-	s.finish()
+	return true
 }
 
 func TestLabStoppedMemberDelaysNobodyAndLosesNothing(t *testing.T) {
