@@ -61,10 +61,11 @@ func TestLabThreeSubscribersGetEveryNoticeForOneAnswer(t *testing.T) {
 			copies, answers = map[uint64]int{}, map[uint64]int{}
 			unanswered := 0
 			for _, p := range s.tap.since(t, s.began) {
-				if p.Method == mad.MethodReport {
+				switch p.Method {
+				case mad.MethodReport:
 					copies[p.TID]++
 					unanswered++
-				} else if p.Method == mad.MethodReportResp {
+				case mad.MethodReportResp:
 					answers[p.TID]++
 					unanswered--
 				}
