@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -64,6 +65,7 @@ type rig struct {
 	*testfabric.Fabric
 	t      *testing.T
 	folder rundir.Memory
+	bubble bool
 	// unfenced marks a play whose victim starts to delete before any member has its transports. If it is stopped
 	// between its check and its write, that one MAD is excused, and must be repaired.
 	unfenced, excused atomic.Bool
@@ -96,7 +98,11 @@ func newRig(t *testing.T) *rig {
 
 func inBubble(t *testing.T, story func(t *testing.T, r *rig)) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) { story(t, newRig(t)) })
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		r.bubble = true
+		story(t, r)
+	})
 }
 
 // wanted lists what live processes hold.
@@ -264,7 +270,10 @@ func (a *actor) step(op string) {
 	if strikes {
 		fate(a)
 	}
-	a.waitWhileFrozen()
+	// Stopping with a mutex would stall a bubble. These steps hold none, and are enough to silence a process.
+	if !a.rig.bubble || op == "list" || op == "receive" || strings.HasPrefix(op, "MAD") {
+		a.waitWhileFrozen()
+	}
 }
 
 func (a *actor) waitWhileFrozen() {
@@ -286,7 +295,7 @@ func (a *actor) die() {
 	a.view.Kill()
 }
 
-// freeze stops each goroutine at its next step. In a bubble the process must be idle, or one may stop with a mutex.
+// freeze stops each goroutine at its next step.
 func (a *actor) freeze() {
 	a.rig.mu.Lock()
 	defer a.rig.mu.Unlock()
@@ -294,7 +303,7 @@ func (a *actor) freeze() {
 }
 
 func (a *actor) freezeWhenIdle() {
-	pass(30 * time.Second)
+	synctest.Wait()
 	a.freeze()
 }
 
@@ -313,12 +322,12 @@ type steppedPort struct {
 }
 
 func (p steppedPort) Register(agent mad.Agent) (mad.Transport, error) {
-	p.actor.step(fmt.Sprint("register ", agent.Methods))
+	p.actor.step(fmt.Sprintf("register %v", agent.Methods))
 	t, err := p.Port.Register(agent)
 	if err != nil {
 		return nil, err
 	}
-	p.actor.step(fmt.Sprint("registered ", agent.Methods))
+	p.actor.step(fmt.Sprintf("registered %v", agent.Methods))
 	return &steppedTransport{t, p.actor}, nil
 }
 

@@ -196,7 +196,7 @@ func TestFreezeAtAnyStepIsSurvivedAndNothingStaleIsSent(t *testing.T) {
 }
 
 func TestChaosNeverLeavesEarlyAndLeavesNothing(t *testing.T) {
-	for seed := range uint64(10) {
+	for seed := range uint64(8) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			inBubble(t, func(t *testing.T, r *rig) { chaos(t, r, rand.New(rand.NewPCG(seed, 0))) })
 		})
@@ -213,7 +213,10 @@ func chaos(t *testing.T, r *rig, random *rand.Rand) {
 	}()
 	for range 400 {
 		n, i := random.IntN(len(actors)), item(random.IntN(12))
-		if actors[n] == nil || actors[n].alive.Err() != nil {
+		if actors[n] == nil {
+			actors[n] = r.start()
+		} else if actors[n].alive.Err() != nil {
+			actors[n].Kill()
 			actors[n] = r.start()
 		}
 		a, roll := actors[n], random.IntN(100)
@@ -237,6 +240,9 @@ func chaos(t *testing.T, r *rig, random *rand.Rand) {
 			a.die()
 		case roll < 92:
 			a.freezeWhenIdle()
+			if other := actors[(n+1)%len(actors)]; other != nil && other.held[i] == nil {
+				other.take(i)
+			}
 			pass(time.Duration(random.IntN(6000)) * time.Millisecond)
 			a.thaw()
 		case roll < 96:

@@ -39,7 +39,7 @@ func (s *system) List() ([]string, error) {
 	if err != nil {
 		return nil, s.pathError("list", "", err)
 	}
-	defer unix.Close(fd) //nolint:errcheck // only read
+	defer unix.Close(fd)
 	buffer, _ := listBuffers.Get().(*[listBuffer]byte)
 	defer listBuffers.Put(buffer)
 	var names []string
@@ -129,7 +129,7 @@ func (s *system) Read(name string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer f.Close() //nolint:errcheck // only read
+	defer f.Close()
 	if size > maxFile {
 		return nil, s.pathError("read", name, fmt.Errorf("it is larger than %d bytes; move it away", maxFile))
 	}

@@ -87,7 +87,7 @@ func (s *system) openFolder() (int, error) {
 	if err != nil {
 		return -1, err
 	}
-	defer unix.Close(base) //nolint:errcheck // only read
+	defer unix.Close(base)
 	if made {
 		_ = unix.Fchmod(base, 0o755) // whatever the umask
 		if s.grant.group {
