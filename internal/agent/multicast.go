@@ -85,7 +85,8 @@ func (multicast) conflict(w Wish, record string) error {
 	want, have := GroupRecord(w.Record), GroupRecord(record)
 	exact := w.Flags&Exact != 0
 	differs := func(want, have uint32) bool { return want != have && (want != 0 || exact) }
-	field, h, v := "", any(nil), any(nil)
+	var field string
+	var h, v any
 	switch {
 	case differs(want.QKey, have.QKey):
 		field, h, v = "QKey", hex(have.QKey), hex(want.QKey)
