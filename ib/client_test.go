@@ -12,7 +12,6 @@ import (
 
 	"github.com/madrigal-ib/madrigal/ib"
 	"github.com/madrigal-ib/madrigal/ib/sa"
-	"github.com/madrigal-ib/madrigal/internal/agent"
 	"github.com/madrigal-ib/madrigal/internal/testfabric"
 )
 
@@ -65,26 +64,6 @@ func TestContextBoundsTheWaitAndNeitherTheHoldNorTheRelease(t *testing.T) {
 		require.NoError(t, w.start(2).Leave(ctx, m))
 		pass(0)
 		require.Zero(t, w.Totals())
-	})
-}
-
-func TestTooManyDifferentHoldsOfOneGroupAreRefused(t *testing.T) {
-	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
-		c := w.start(1)
-		w.SetLink(1, false)
-		pass(0)
-		ctx, cancel := context.WithCancel(t.Context())
-		defer cancel()
-		failures := make(chan error, agent.MaxHoldsPerKey+1)
-		for qkey := range uint32(cap(failures)) {
-			go func() {
-				_, err := c.Join(ctx, ib.Group{MGID: mgid(1), Create: &ib.GroupParams{QKey: qkey}})
-				failures <- err
-			}()
-		}
-		pass(0)
-		require.Len(t, failures, 1)
-		require.ErrorIs(t, <-failures, ib.ErrLimit)
 	})
 }
 

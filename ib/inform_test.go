@@ -44,6 +44,7 @@ func TestEachSubscriberGetsWhatItsFiltersMatchOnce(t *testing.T) {
 		} {
 			want[must(c.RegisterInform(t.Context(), f))(t)] = heard
 		}
+		pass(0) // for the wildcard to replace the others
 		w.announceGroup(1)
 		w.announceGroup(2)
 		require.NoError(t, w.RaiseTrap(testfabric.SubjectNotice(sa.TrapGroupDeleted, mgid(3))))
@@ -110,7 +111,7 @@ func TestEqualNoticesOfAnotherTrapAreNotMergedAfterAnOverlap(t *testing.T) {
 		c := w.start(1)
 		must(c.RegisterInform(t.Context(), ib.Inform{Trap: 64}))(t)
 		all := must(c.RegisterInform(t.Context(), ib.Inform{Trap: ib.AllTraps}))(t)
-		pass(time.Millisecond)
+		pass(0)
 		for range 2 {
 			require.NoError(t, w.RaiseTrap(sa.Notice{IsGeneric: true, Trap: sa.TrapLinkChanged}))
 		}
