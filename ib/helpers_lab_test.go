@@ -49,11 +49,22 @@ func labAwaitSlowly(t *testing.T, what string, cond func() bool) {
 	})
 }
 
-// labRecords returns how many memberships, services and subscriptions saquery shows for a node, IPoIB's aside.
+// labCount returns how many records of a kind, numbered as in labWrites, saquery shows for a node, IPoIB's aside.
+func labCount(t *testing.T, node, kind int) int {
+	t.Helper()
+	switch kind {
+	case 0:
+		return len(slices.DeleteFunc(lab.Memberships(t, node), func(m lab.Membership) bool { return labIsIPoIB(m.MGID) }))
+	case 1:
+		return len(lab.Services(t, node))
+	default:
+		return len(lab.Subscriptions(t, node))
+	}
+}
+
 func labRecords(t *testing.T, node int) [3]int {
 	t.Helper()
-	groups := slices.DeleteFunc(lab.Memberships(t, node), func(m lab.Membership) bool { return labIsIPoIB(m.MGID) })
-	return [3]int{len(groups), len(lab.Services(t, node)), len(lab.Subscriptions(t, node))}
+	return [3]int{labCount(t, node, 0), labCount(t, node, 1), labCount(t, node, 2)}
 }
 
 // labGroups also shows the groups that have been leaked with no member.

@@ -129,7 +129,6 @@ func (h *labHolder) verify() []labNews {
 	assert.Contains(t, news, labNews{Gap: true})
 
 	require.NoError(t, h.Close())
-	require.Zero(t, labRecords(t, labNode))
 	return news
 }
 

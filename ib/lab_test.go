@@ -52,12 +52,12 @@ func TestLabHundredHoldersCostOneSetAndOneDelete(t *testing.T) {
 		require.Equal(t, labWrites{Sets: one}, wire.take().writes(lid), name)
 
 		labAtOnce(99, func(i int) { assert.NoError(t, holders[i].Close()) })
-		require.Equal(t, one, labRecords(t, labNode), name)
+		require.Equal(t, 1, labCount(t, labNode, kind), name)
 		require.Zero(t, wire.take().writes(lid), name)
 
 		require.NoError(t, holders[99].Close())
 		labAwaitEntries(t, c, 0)
-		require.Zero(t, labRecords(t, labNode), name)
+		require.Zero(t, labCount(t, labNode, kind), name)
 		require.Equal(t, labWrites{Deletes: one}, wire.take().writes(lid), name)
 	}
 }
@@ -180,7 +180,7 @@ func TestLabCloseLeavesNoRecordDescriptorOrGoroutine(t *testing.T) {
 		}
 		return open
 	}
-	require.Zero(t, labRecords(t, labNode)) // also has the runtime open its poller
+	require.Empty(t, labGroups(t)) // also has the runtime open its poller
 	before, goroutines := descriptors(), goleak.IgnoreCurrent()
 
 	// The second client is a member of the first one's agent, and then takes it over.

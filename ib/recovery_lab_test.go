@@ -43,6 +43,7 @@ func labFailOver(t *testing.T, bound time.Duration, standbyArgs ...string) {
 	h.recovers(bound, func() {})
 	require.Equal(t, lab.LID(t, labPeer), must(h.Port().Attr())(t).SMLID)
 	h.verify()
+	require.Zero(t, labRecords(t, labNode), "the releases must reach the new SM")
 }
 
 func TestLabRecoveryFromAFailoverWithoutSMChange(t *testing.T) {
@@ -106,6 +107,7 @@ func TestLabRecoveryFromANewLID(t *testing.T) {
 	h.recovers(labEventBound(), func() { labSpawnSM(t, labSilentSM(t)...) }) // LID_CHANGE is the only event
 	require.Equal(t, newLID, lab.LID(t, labNode))
 	h.verify()
+	require.Zero(t, labRecords(t, labNode), "the releases must work from the new LID")
 }
 
 func TestLabRecoveryFromASecondRestartHalfWayThrough(t *testing.T) {
