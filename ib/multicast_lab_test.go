@@ -35,7 +35,7 @@ func labGroupInfo(t *testing.T, node int, group ib.GID) ib.GroupInfo {
 	return ib.GroupInfo{}
 }
 
-// OpenSM has 1,023 MLIDs here, so leaking one a round would also make the last rounds fail.
+// The subnet has only about a thousand MLIDs, so leaking one a round would also make the last rounds fail.
 func TestLabField11TwoKindsOfFullMemberLeaveInEitherOrder(t *testing.T) {
 	c, judge := labOpen(t, labNode), labOpen(t, labBystander, ib.WithSMKey(1)).SA()
 	states := [2]ib.JoinState{ib.FullMember, ib.SendOnlyFullMember}
