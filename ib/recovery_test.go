@@ -238,7 +238,7 @@ func TestUpdatesTellEachLossAndWhatChanged(t *testing.T) {
 func TestCreatorsGoFirstWithTheParametersThatTheGroupHad(t *testing.T) {
 	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
 		founder, c := w.start(2), w.start(1)
-		for n := range 20 {
+		for n := range 200 {
 			must(founder.Join(t.Context(), ib.Group{MGID: mgid(n), Create: &ib.GroupParams{QKey: 9, SL: 3, MTU: sa.MTU512}}))(t)
 			must(c.Join(t.Context(), ib.Group{MGID: mgid(n), State: ib.NonMember}))(t)
 		}
@@ -247,14 +247,14 @@ func TestCreatorsGoFirstWithTheParametersThatTheGroupHad(t *testing.T) {
 		w.SetFaults(testfabric.Faults{Delay: time.Millisecond})
 		w.ResetLog()
 		w.RestartSM()
-		pass(afterSpread)
+		pass(2 * time.Second)
 
 		first := slices.IndexFunc(w.sentBy(1), func(e testfabric.Entry) bool {
 			var r sa.MCMemberRecord
 			return e.Is(mad.MethodSet, sa.AttrMCMemberRecord) && r.Decode(e.Record()) == nil && r.MGID == mgid(0)
 		})
 		require.Positive(t, first)
-		require.Less(t, first, 17, "in the first window, after the knock")
+		require.Less(t, first, 32, "in the first window of 16, whose requests may overtake each other")
 		u := m.State()
 		require.Equal(t, ib.Restored, u.Status)
 		require.Equal(t, "9 3 512", fmt.Sprint(u.QKey, u.SL, u.MTU.Bytes()))

@@ -29,7 +29,7 @@ func TestSoakLeavesMemoryDescriptorsAndGoroutinesFlat(t *testing.T) {
 	if *soakTime == 0 {
 		t.Skip("run with: go test ./ib -run TestSoak -v -timeout 0 -soak 20m")
 	}
-	const heapSlack, descriptorSlack, goroutineSlack = 1 << 20, 12, 12
+	const heapSlack, descriptorSlack, goroutineSlack = 512 << 10, 12, 12
 	dir, seed := t.TempDir(), uint64(time.Now().UnixNano())
 	time.Sleep(time.Millisecond) // the first timer opens the runtime's poller, which stays
 	atStart := measureUsage(t)
@@ -47,6 +47,7 @@ func TestSoakLeavesMemoryDescriptorsAndGoroutinesFlat(t *testing.T) {
 		m.keepOnlyElders()
 		m.awaitTruth()
 
+		f.ResetLog() // the fabric's record of the SA's load grows
 		now := measureUsage(t)
 		t.Logf("round %d (seed %d): %d calls granted so far, %d held after the storm; %+v", round, seed, m.granted, held, now)
 		if round == 1 {
