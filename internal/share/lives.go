@@ -92,3 +92,14 @@ func closeLives(lives map[agent.ClientID]*life) {
 		}
 	}
 }
+
+// reapConnected buries the dead whose connections have yet to be read to their end.
+func (o *owner) reapConnected() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for id, l := range o.lives {
+		if o.ctx.Err() == nil && l.peer != nil && !l.observer.Locked() {
+			o.bury(id, l)
+		}
+	}
+}

@@ -177,3 +177,17 @@ func TestMemberDoesNotSpinOnAnOwnerThatKeepsHangingUp(t *testing.T) {
 		require.Less(t, len(connections), 30)
 	})
 }
+
+func TestStatusLeavesOutADeadClientWhoseConnectionIsStillOpen(t *testing.T) {
+	stage(t, func(t *testing.T, s *scene) {
+		owner, dead := s.join(), s.join()
+		acquire(t, dead, groupWish(t, 1))
+		pass(0)
+		dead.locks[0].Close()
+		status, err := owner.Status(t.Context())
+		require.NoError(t, err)
+		require.Len(t, status.Clients, 1)
+		pass(0)
+		require.Zero(t, s.Totals())
+	})
+}

@@ -51,6 +51,7 @@ func (o *owner) stats() Stats {
 }
 
 func (o *owner) status() Status {
+	o.reapConnected()
 	o.reap()
 	s := Status{Stats: o.stats(), Rows: o.agent.Rows(), Clients: []Client{{o.member.id, Owner, o.member.note}}}
 	o.mu.Lock()
