@@ -119,9 +119,10 @@ func TestLabJoinOfAMissingGroupSaysSoInWords(t *testing.T) {
 
 func TestLabCreateAcceptsAnExistingGroupWhereItsFieldsAreUnset(t *testing.T) {
 	made := must(labOpen(t, labPeer).Join(t.Context(), ib.Group{MGID: mgid(1), Create: &labParams}))(t).State().GroupInfo
-	require.Equal(t, labParams, ib.GroupParams{
+	got := ib.GroupParams{
 		QKey: made.QKey, SL: made.SL, TClass: made.TClass, FlowLabel: made.FlowLabel, HopLimit: made.HopLimit, MTU: made.MTU, Rate: made.Rate,
-	})
+	}
+	require.Equal(t, labParams, got)
 	c := labOpen(t, labNode)
 	_, err := c.Join(t.Context(), ib.Group{MGID: mgid(1), Create: &ib.GroupParams{QKey: labParams.QKey, Exact: true}})
 	require.ErrorIs(t, err, ib.ErrConflict, "zeroes that are meant")
