@@ -42,8 +42,7 @@ func (t *tool) gc(ctx context.Context) error {
 }
 
 // awaitDeletes returns the last view, and which of the entries that had no holder at the start are still in it.
-// The start is two views, since an agent may take a moment to see a death that came just before. Later
-// releases are not waited for, since on a busy port there may always be some.
+// Later releases are not waited for, since on a busy port there may always be some.
 func (t *tool) awaitDeletes(ctx context.Context, client *ib.Client) (last view, left []ib.Entry, _ error) {
 	var remaining atomic.Int64
 	defer t.progress(func() string { return fmt.Sprintf("waiting for the SA: %d left to delete", remaining.Load()) })()
@@ -55,11 +54,11 @@ func (t *tool) awaitDeletes(ctx context.Context, client *ib.Client) (last view, 
 		}
 		last, left = v, nil
 		for _, e := range v.Entries {
-			if s, _ := subjectOf(e); e.Status == ib.Released && (round < 2 || awaited[s.kind+s.id]) {
+			if s, _ := subjectOf(e); e.Status == ib.Released && (round == 0 || awaited[s.kind+s.id]) {
 				awaited[s.kind+s.id], left = true, append(left, e)
 			}
 		}
-		if remaining.Store(int64(len(left))); len(left) == 0 && (round > 0 || len(v.Entries) == 0) {
+		if remaining.Store(int64(len(left))); len(left) == 0 {
 			return last, nil, nil
 		}
 		if !pause(ctx, gcPoll) {
