@@ -491,10 +491,11 @@ func BenchmarkPathCacheHit(b *testing.B) {
 		for i, n := range rand.New(rand.NewPCG(1, 0)).Perm(paths) {
 			gids[i] = gidOf(n + 1)
 		}
-		hit := func(b *testing.B, more func() bool) {
+		hit := func(b *testing.B, gids []mad.GID, more func() bool) {
+			b.ReportAllocs()
 			ctx := b.Context()
 			for i := 0; more(); i++ {
-				if i == paths {
+				if i == len(gids) {
 					i = 0
 				}
 				if path, err := r.ByGID(ctx, gids[i], 0); err != nil || path.DLID == 0 {
@@ -502,15 +503,9 @@ func BenchmarkPathCacheHit(b *testing.B) {
 				}
 			}
 		}
-		b.Run(fmt.Sprint(paths, "/serial"), func(b *testing.B) {
-			b.ReportAllocs()
-			left := b.N
-			hit(b, func() bool { left--; return left >= 0 })
-		})
-		b.Run(fmt.Sprint(paths, "/parallel"), func(b *testing.B) {
-			b.ReportAllocs()
-			b.RunParallel(func(pb *testing.PB) { hit(b, pb.Next) })
-		})
+		b.Run(fmt.Sprint(paths, "/serial"), func(b *testing.B) { hit(b, gids, b.Loop) })
+		b.Run(fmt.Sprint(paths, "/tenth"), func(b *testing.B) { hit(b, gids[:paths/10], b.Loop) })
+		b.Run(fmt.Sprint(paths, "/parallel"), func(b *testing.B) { b.RunParallel(func(pb *testing.PB) { hit(b, gids, pb.Next) }) })
 	}
 }
 

@@ -319,6 +319,7 @@ func TestCodecsAllocateNothing(t *testing.T) {
 	}
 }
 
+// BenchmarkCodec counts in a register, as the C peer does. Decode is bound by its stores, and b.Loop adds more.
 func BenchmarkCodec(b *testing.B) {
 	var path sa.PathRecord
 	var group sa.MCMemberRecord
@@ -326,22 +327,22 @@ func BenchmarkCodec(b *testing.B) {
 	require.NoError(b, path.Decode(pathWire))
 	require.NoError(b, group.Decode(groupWire))
 	b.Run("PathRecord/Decode", func(b *testing.B) {
-		for b.Loop() {
+		for range b.N {
 			_ = path.Decode(pathWire)
 		}
 	})
 	b.Run("PathRecord/Encode", func(b *testing.B) {
-		for b.Loop() {
+		for range b.N {
 			_ = path.Encode(pathWire)
 		}
 	})
 	b.Run("MCMemberRecord/Decode", func(b *testing.B) {
-		for b.Loop() {
+		for range b.N {
 			_ = group.Decode(groupWire)
 		}
 	})
 	b.Run("MCMemberRecord/Encode", func(b *testing.B) {
-		for b.Loop() {
+		for range b.N {
 			_ = group.Encode(groupWire)
 		}
 	})

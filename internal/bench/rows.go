@@ -89,6 +89,8 @@ var rows = []row{
 		workload("HeldByThisClient", "1000000x"), simulatedJoin, goal{timesAsFast: 500}},
 	{"held-elsewhere", "Join and Leave, held by another process", ibsim,
 		workload("HeldByAnotherProcess", "10000x"), simulatedJoin, goal{timesAsFast: 3}},
+	{"native-create", "Create and delete a group, without emulation", ibsim,
+		workload("SimulatedCreateAndDelete", "3000x"), simulatedJoin, goal{timesTheTime: 1.25}},
 	{"hit", "Path cache hit among 10,000", ibsim,
 		goBench("sa", "PathCacheHit/^10000$/^serial", "10000000x", "PathCacheHit/10000/serial"),
 		peer("path 8000 1", "PathGet/window=1"), goal{timesAsFast: 2000}},
@@ -100,6 +102,7 @@ var rows = []row{
 	growth("grow-members", "Join and Leave among 100 processes, beside 10", workload("Members/100", "300ms"), workload("Members/10", "300ms")),
 	growth("grow-miss", "Path cache miss among 100,000, beside 10,000", cacheMiss("100000"), cacheMiss("10000")),
 	growth("grow-hit", "Path cache hit among 100,000, beside 10,000", cacheHit("100000/serial"), cacheHit("10000/serial")),
+	growth("grow-hit-same", "The same, visiting only 10,000 of the 100,000", cacheHit("100000/tenth"), cacheHit("10000/serial")),
 }
 
 // choose returns the rows whose names start with one of prefixes, or all if there are none.

@@ -95,7 +95,11 @@ func (s *system) Replace(name string, content []byte) (io.WriteCloser, error) {
 	if err != nil {
 		return nil, err
 	}
-	return os.NewFile(uintptr(fd), filepath.Join(s.Path(), name)), nil
+	file := os.NewFile(uintptr(fd), filepath.Join(s.Path(), name))
+	if inMemory(fd) {
+		return &tmpfsFile{file, fd}, nil
+	}
+	return file, nil
 }
 
 // open refuses anything but a plain file, and does not wait on a pipe to find that out.
@@ -148,6 +152,8 @@ func setLock(fd int, kind int16, start, length int64) error {
 }
 
 type fileLock struct {
+	inMemory bool
+
 	mu sync.Mutex // guards fd
 	fd int
 }
@@ -160,14 +166,13 @@ func (s *system) Lock(name string, note []byte) (Lock, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &fileLock{fd: fd}, nil
+	return &fileLock{fd: fd, inMemory: inMemory(fd)}, nil
 }
 
 func (l *fileLock) Linked() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	var st unix.Stat_t
-	return unix.Fstat(l.fd, &st) == nil && st.Nlink > 0
+	return hasName(l.fd, l.inMemory)
 }
 
 func (l *fileLock) Mark(on bool) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"os"
 	"path/filepath"
 	"syscall"
 	"time"
@@ -92,7 +93,12 @@ type socket struct {
 	control []byte
 	passed  []Fence
 
-	// tryWrite and its arguments are kept, so that a write allocates nothing.
+	// These functions, their arguments and their results are kept, so that a call allocates nothing.
+	tryRead          func(fd uintptr) (done bool)
+	incoming         []byte
+	read, controlLen int
+	readErr          unix.Errno
+
 	tryWrite func(fd uintptr)
 	outgoing []byte
 	written  int
@@ -105,8 +111,10 @@ func newSocket(c *net.UnixConn, control []byte) (Conn, error) {
 		return nil, err
 	}
 	s := &socket{conn: c, raw: raw, control: control}
-	s.tryWrite = func(fd uintptr) {
-		s.written, _ = unix.SendmsgN(int(fd), s.outgoing, nil, nil, unix.MSG_NOSIGNAL)
+	s.tryWrite = func(fd uintptr) { s.written = trySend(fd, s.outgoing) }
+	s.tryRead = func(fd uintptr) bool {
+		s.read, s.controlLen, s.readErr = tryReceive(fd, s.incoming, s.control)
+		return s.readErr != unix.EAGAIN
 	}
 	return s, nil
 }
@@ -115,24 +123,24 @@ func (s *socket) Close()                            { _ = s.conn.Close() }
 func (s *socket) SetReadDeadline(t time.Time) error { return s.conn.SetReadDeadline(t) }
 
 func (s *socket) Read(p []byte) (int, error) {
-	if s.control == nil {
-		return s.conn.Read(p)
-	}
-	n, controlLen, _, _, err := s.conn.ReadMsgUnix(p, s.control)
-	if err != nil {
+	s.incoming = p
+	err := s.raw.Read(s.tryRead)
+	if s.incoming = nil; err != nil {
 		return 0, err
+	} else if s.readErr != 0 {
+		return 0, os.NewSyscallError("recvmsg", s.readErr)
 	}
-	messages, _ := unix.ParseSocketControlMessage(s.control[:controlLen])
+	messages, _ := unix.ParseSocketControlMessage(s.control[:s.controlLen])
 	for i := range messages {
 		fds, _ := unix.ParseUnixRights(&messages[i])
 		for _, fd := range fds {
 			s.passed = append(s.passed, descriptor(fd))
 		}
 	}
-	if n == 0 {
+	if s.read == 0 {
 		return 0, io.EOF
 	}
-	return n, nil
+	return s.read, nil
 }
 
 func (s *socket) Passed() (passed []Fence) {
@@ -144,7 +152,7 @@ func (s *socket) TryWrite(p []byte) int {
 	s.outgoing, s.written = p, 0
 	_ = s.raw.Control(s.tryWrite) // a failure shows in the Write that follows
 	s.outgoing = nil
-	return max(s.written, 0)
+	return s.written
 }
 
 func (s *socket) Write(p []byte, pass []mad.Transport) error {

@@ -80,7 +80,7 @@ func (j *journal) Write(line agent.Line, all iter.Seq[agent.Line], live int) err
 		j.close() // nothing may follow a torn line
 		return j.fail(err)
 	}
-	if !j.epoch.current() {
+	if line.Op != agent.OpClear && !j.epoch.current() { // nothing is acknowledged or sent on the strength of a clear
 		return agent.ErrSuperseded
 	}
 	return nil

@@ -92,6 +92,10 @@ func (m *Member) share(w agent.Wish, handle *Handle) error {
 		if h.state.Status == agent.Lost || h.state.Status == agent.Failed {
 			continue
 		}
+		if h.restores == 0 && w == h.wish { // the agent checked this very wish against this very record
+			m.refer(handle, h)
+			break
+		}
 		if serves, err := w.ServedBy(h.wish, h.state); err != nil {
 			return err
 		} else if serves {

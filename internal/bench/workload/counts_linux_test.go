@@ -83,8 +83,8 @@ func TestSystemCallsOfJoinAndLeave(t *testing.T) {
 	scheduler := regexp.MustCompile(`^(futex|nanosleep|epoll_p?wait|sched_yield|tgkill|getpid|rt_sigreturn|read|recvmsg)$`)
 	for heldBy, want := range map[string]map[string]int{
 		"this client":     {},
-		"another process": {"sendmsg": 2},
-		"nobody":          {"write": 3, "fstat": 5},
+		"another process": {"sendto": 2},
+		"nobody":          {"write": 3, "fstat": 4},
 	} {
 		t.Run(heldBy, func(t *testing.T) {
 			dir, file := newRunDir(t), filepath.Join(t.TempDir(), "trace")

@@ -95,7 +95,7 @@ type storm struct {
 	nodes, perSecond int
 	// maxWait is how long the SA lets a request queue before it drops it.
 	maxWait time.Duration
-	// naive turns off the spread, the jitter and the back-off.
+	// naive turns off the spread, and the jitter, back-off and adaptive window of requests.
 	naive bool
 }
 
@@ -170,7 +170,7 @@ func TestStormEndsNearTheFloor(t *testing.T) {
 					assert.LessOrEqual(t, kind.took, s.floor()*3/2)
 					assert.LessOrEqual(t, kind.requests, 1.5)
 				} else {
-					assert.LessOrEqual(t, kind.took, 2*s.floor())
+					assert.LessOrEqual(t, kind.took, s.floor()*5/2)
 				}
 			})
 			if maxWait != openSMQueue {

@@ -27,3 +27,8 @@ func BenchmarkHeldByAnotherProcess(b *testing.B) {
 	startHolder(b, simulatedHost, dir)
 	measure(b, joinAndLeave(b, openIn(b, simulatedHost, dir)))
 }
+
+func BenchmarkSimulatedCreateAndDelete(b *testing.B) {
+	requireIBSim(b)
+	measure(b, joinAndLeave(b, openIn(b, simulatedHost, newRunDir(b))))
+}
