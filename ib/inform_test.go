@@ -155,6 +155,7 @@ func TestReportsAreSharedWithNoStranger(t *testing.T) {
 	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
 		c, reports := w.start(1), mad.Agent{Class: mad.ClassSA, ClassVersion: sa.ClassVersion, Methods: []mad.Method{mad.MethodReport}}
 		require.NoError(t, must(c.RegisterInform(t.Context(), ib.Inform{Trap: 66}))(t).Close())
+		pass(0)
 		must(w.Port(1).Register(reports))(t)
 		_, err := c.RegisterInform(t.Context(), ib.Inform{Trap: 66})
 		require.ErrorIs(t, err, ib.ErrReportsTaken)
