@@ -234,3 +234,22 @@ func TestJoinWithWaitOutlastsAMissingGroup(t *testing.T) {
 		require.WithinRange(t, time.Now(), began.Add(time.Hour), began.Add(time.Hour+15*time.Second))
 	})
 }
+
+func TestLateSetOfADeadAgentIsUndoneAfterASecondHandOver(t *testing.T) {
+	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
+		first, second := w.start(1), w.start(1)
+		w.SetFaults(testfabric.Faults{Delay: 5 * time.Second})
+		go func() {
+			_, err := first.Join(t.Context(), creatable(1))
+			assert.Error(t, err)
+		}()
+		pass(time.Millisecond)
+		first.Kill()
+		w.SetFaults(testfabric.Faults{})
+		pass(time.Second)
+		w.start(1)
+		require.NoError(t, second.Close())
+		pass(time.Minute)
+		require.Zero(t, w.Totals())
+	})
+}

@@ -136,7 +136,10 @@ func (a *Agent) Close() {
 
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	// Passing on a presumption would have every later agent repeat a Delete that was answered.
+	if len(a.clients) > 1 {
+		return // a successor is at hand, to see the stragglers out
+	}
+	// Passing on a presumption would have each of a run of short-lived agents repeat a Delete that was answered.
 	for key, e := range a.entries {
 		if len(e.holds) == 0 && e.maybe == 0 && e.late.inherited {
 			delete(a.entries, key)
