@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"time"
 )
 
 const (
@@ -70,8 +69,8 @@ func (a aftermath) draw(svg *bytes.Buffer, peak float64) {
 		fmt.Fprintf(svg, `<path d="M0 %.1fH%g" stroke="#ddd"/>`+"\n", y(rate), plotWidth)
 		label(svg, -6, y(rate)+4, "end", fmt.Sprint(rate))
 	}
-	for i := range time.Duration(7) {
-		label(svg, plotWidth*float64(i)/6, plotHeight+16, "middle", fmt.Sprintf("%g s", (a.watchedFor()*i/6).Seconds()))
+	for i := range 7 {
+		label(svg, plotWidth*float64(i)/6, plotHeight+16, "middle", fmt.Sprintf("%g s", a.watchedFor().Seconds()*float64(i)/6))
 	}
 	outline := func(rates []float64) string {
 		path := fmt.Sprintf("M0 %g", plotHeight)
