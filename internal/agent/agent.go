@@ -100,7 +100,7 @@ func New(port mad.Port, cfg Config) (*Agent, error) {
 		entries: map[Key]*entry{}, informs: map[uint16]*entry{}, clients: map[ClientID]*client{},
 		releases: map[*entry][]release{},
 	}
-	a.allLines = a.lines
+	a.allLines, a.rouse = a.lines, make(chan struct{}, a.window)
 	if !cfg.NoSpread {
 		a.spread = recoverySpread
 	}
@@ -126,6 +126,9 @@ func New(port mad.Port, cfg Config) (*Agent, error) {
 // Close stops the agent and leaves the SA as it is. Checkpoint still works afterwards.
 func (a *Agent) Close() {
 	a.mu.Lock()
+	if !a.closed {
+		close(a.rouse)
+	}
 	a.closed = true
 	a.stopTimer()
 	a.closeReports()

@@ -19,13 +19,16 @@ const (
 	laneCount
 )
 
-// A schedule orders the agent's work. An idle one has no goroutine.
+// A schedule orders the agent's work. An idle one has at most one goroutine.
 type schedule struct {
 	lanes   [laneCount]list.List
 	turn    uint
 	workers int
 	// starting are the workers that have yet to take their first job.
 	starting int
+	// standing says that a worker, not counted above, waits on rouse. That has room for every worker, and Close closes it.
+	standing bool
+	rouse    chan struct{}
 	timers   timerHeap
 	timer    *time.Timer
 	timerAt  moment
@@ -87,9 +90,7 @@ func (a *Agent) dispatch() {
 	case !a.view.Usable():
 	case !a.unsure:
 		for a.workers < a.window && a.starting < a.queued() {
-			a.workers++
-			a.starting++
-			a.running.Go(a.work)
+			a.startWorker()
 		}
 	case a.knocking || a.queued() == 0 && (!a.silent || a.holds == 0):
 	case a.now() < a.knockAt:

@@ -22,21 +22,52 @@ var idleWorkers = sync.Pool{New: func() any {
 	return w
 }}
 
-// work runs jobs until there are none, or the SA is out of reach.
+// work runs jobs until there are none, or the SA is out of reach. One worker then stays to be roused, since growing a
+// new goroutine's stack would cost a lone request more than all the agent's other work.
 func (a *Agent) work() {
 	w, _ := idleWorkers.Get().(*worker)
 	w.agent, w.sa = a, a.sa
 	a.mu.Lock()
-	for a.starting--; !a.closed && !a.unsure && a.view.Usable(); a.starting-- {
-		if w.entry = a.next(); w.entry == nil {
+	for {
+		for a.starting--; !a.closed && !a.unsure && a.view.Usable(); a.starting-- {
+			if w.entry = a.next(); w.entry == nil {
+				break
+			}
+			w.step()
+		}
+		a.workers--
+		w.ctx, w.entry, w.job = nil, nil, job{}
+		if !a.standBy() {
 			break
 		}
-		w.step()
 	}
-	a.workers--
 	a.mu.Unlock()
-	w.agent, w.sa, w.ctx, w.entry, w.job = nil, nil, nil, nil, job{}
+	w.agent, w.sa = nil, nil
 	idleWorkers.Put(w)
+}
+
+// standBy waits to be roused, and reports whether there is work. It is called, and returns, with the lock held.
+func (a *Agent) standBy() bool {
+	if a.closed || a.standing {
+		return false
+	}
+	a.standing = true
+	a.mu.Unlock()
+	defer a.mu.Lock()
+	_, roused := <-a.rouse
+	return roused
+}
+
+// startWorker rouses the worker that stands by, or else makes one.
+func (a *Agent) startWorker() {
+	a.workers++
+	a.starting++
+	if a.standing {
+		a.standing = false
+		a.rouse <- struct{}{}
+	} else {
+		a.running.Go(a.work)
+	}
 }
 
 // step is called, and returns, with the lock held. It counts its worker as starting again before it reviews the
