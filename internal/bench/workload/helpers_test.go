@@ -2,6 +2,7 @@ package workload
 
 import (
 	"encoding/binary"
+	"math"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -85,12 +86,16 @@ func measure(b *testing.B, op func()) {
 	b.StopTimer()
 }
 
+// heapInUse takes the least of some readings, since the agent's heartbeat may have a large buffer out during one.
 func heapInUse() float64 {
-	runtime.GC()
-	runtime.GC() // empties the pools
-	var stats runtime.MemStats
-	runtime.ReadMemStats(&stats)
-	return float64(stats.HeapAlloc)
+	least := math.Inf(1)
+	for range 6 {
+		runtime.GC() // it takes two to empty a pool
+		var stats runtime.MemStats
+		runtime.ReadMemStats(&stats)
+		least = min(least, float64(stats.HeapAlloc))
+	}
+	return least
 }
 
 // inParallel shares n calls of op among some goroutines.
