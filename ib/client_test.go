@@ -143,3 +143,23 @@ func TestCloseInAnOutageSaysWhatIsLeftAndTheNextOpenClearsIt(t *testing.T) {
 		require.Zero(t, w.Totals())
 	})
 }
+
+func TestCloseOutwaitsASlowSAThatKeepsAnswering(t *testing.T) {
+	for _, role := range []string{"owner", "member"} {
+		t.Run(role, func(t *testing.T) {
+			simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
+				if role == "member" {
+					w.start(1)
+				}
+				c := w.start(1)
+				for n := range 300 {
+					must(c.Join(t.Context(), creatable(n)))(t)
+				}
+				w.SetSACapacity(5, 0) // a minute for all the Deletes
+
+				require.NoError(t, c.Close())
+				require.Zero(t, w.Totals())
+			})
+		})
+	}
+}

@@ -192,12 +192,7 @@ func (m *Member) Close(ctx context.Context, patience time.Duration) error {
 }
 
 func (m *Member) close(ctx context.Context, patience time.Duration) (err error) {
-	stalled := false
-	for _, done := range m.releaseAll() {
-		if stalled = !agent.Await(ctx, done, patience); stalled {
-			break
-		}
-	}
+	stalled := !m.awaitReleases(ctx, m.releaseAll(), patience)
 	m.mu.Lock()
 	o, owes := m.owner, m.owes
 	m.mu.Unlock()
@@ -214,6 +209,24 @@ func (m *Member) close(ctx context.Context, patience time.Duration) (err error) 
 	}
 	m.cfg.Folder.Close()
 	return err
+}
+
+// awaitReleases reports whether all were acknowledged. They finish in any order, so a stall is judged by their count.
+func (m *Member) awaitReleases(ctx context.Context, acknowledgements []chan struct{}, patience time.Duration) bool {
+	left, progressed := len(acknowledgements), time.Now()
+	for _, done := range acknowledgements {
+		for !agent.Await(ctx, done, patience/10) {
+			m.mu.Lock()
+			if n := len(m.releasing); n < left {
+				left, progressed = n, time.Now()
+			}
+			m.mu.Unlock()
+			if ctx.Err() != nil || time.Since(progressed) >= patience {
+				return false
+			}
+		}
+	}
+	return true
 }
 
 // finish deletes what nobody holds before the owner leaves, unless the wait for that has stalled already.
