@@ -198,12 +198,12 @@ func (c *Client) send(ctx context.Context, k *call, now time.Duration, beforeSen
 // is a true measure of the round trip.
 func (c *Client) addCopy(k *call, now time.Duration) {
 	if len(k.copies) == maxCopies {
-		delete(c.byTID, uint32(k.copies[0].serial))
+		c.byTID.remove(uint32(k.copies[0].serial))
 		k.copies = slices.Delete(k.copies, 0, 1)
 	}
 	c.serial++
 	tid := uint32(c.serial)
-	c.byTID[tid] = k
+	c.byTID.add(tid, k)
 	binary.BigEndian.PutUint64(k.out.Data[8:], uint64(tid))
 	k.copies = append(k.copies, sentCopy{serial: c.serial, at: now})
 	k.tries++
@@ -279,7 +279,7 @@ func (c *Client) finishAll(err error) {
 func (c *Client) leave(k *call) {
 	c.finish(k, nil) // needed only if the caller's BeforeSend panicked
 	for _, sent := range k.copies {
-		delete(c.byTID, uint32(sent.serial))
+		c.byTID.remove(uint32(sent.serial))
 	}
 	k.copies = k.copies[:0]
 	c.vacate(k)

@@ -86,8 +86,8 @@ type Client struct {
 	link   *link // nil between the loss of a Transport and the next call
 	stats  ClientStats
 
-	serial    uint64           // of the last send; its low half is the TID
-	byTID     map[uint32]*call // every copy that may still be answered
+	serial    uint64   // of the last send; its low half is the TID
+	byTID     tidTable // every copy that may still be answered
 	spare     []*call
 	peers     peerTable
 	deadlines deadlines
@@ -109,7 +109,6 @@ func NewClient(t Transport, a Agent, cfg ClientConfig) *Client {
 		agent: a, cfg: cfg, epoch: time.Now(), registering: make(chan struct{}, 1), link: &link{t},
 		// A random start keeps a reply meant for an earlier user of the agent's number from matching.
 		serial: uint64(rand.Uint32()),
-		byTID:  map[uint32]*call{},
 	}
 }
 

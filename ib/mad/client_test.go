@@ -66,7 +66,7 @@ func TestEveryCallGetsItsOwnReplyThroughLossReorderingAndCancellation(t *testing
 			time.Sleep(time.Minute)
 			c.mu.Lock()
 			defer c.mu.Unlock()
-			assert.Empty(t, c.byTID)
+			assertNoTIDs(t, c)
 			assert.False(t, c.deadlines.armed, "an idle client keeps no timer")
 			for _, p := range c.peers.byDestination {
 				assert.Zero(t, p.inFlight+p.calls)

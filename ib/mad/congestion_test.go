@@ -279,5 +279,5 @@ func TestStateIsBoundedHoweverManyDestinations(t *testing.T) {
 		require.NoError(t, c.Do(t.Context(), get(lid+1), new(Reply)))
 	}
 	assert.LessOrEqual(t, len(c.peers.byDestination), maxIdlePeers)
-	assert.Empty(t, c.byTID)
+	assertNoTIDs(t, c)
 }

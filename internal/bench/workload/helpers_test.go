@@ -98,13 +98,13 @@ func heapInUse() float64 {
 	return least
 }
 
-// inParallel shares n calls of op among some goroutines.
-func inParallel(goroutines, n int, op func()) {
+// inParallel shares n calls among some goroutines, each of which gets its operation from newOp.
+func inParallel(goroutines, n int, newOp func() func()) {
 	var started atomic.Int64
 	var all sync.WaitGroup
 	for range goroutines {
 		all.Go(func() {
-			for started.Add(1) <= int64(n) {
+			for op := newOp(); started.Add(1) <= int64(n); {
 				op()
 			}
 		})

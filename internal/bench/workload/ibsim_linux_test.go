@@ -38,12 +38,13 @@ func TestIBSimPathsAndRegistrationsOutliveTheSM(t *testing.T) {
 	resolveAll := func(when string) []mad.LID {
 		lids, start := make([]mad.LID, hosts), time.Now()
 		var next atomic.Int64
-		inParallel(16, hosts, func() {
+		resolve := func() {
 			host := int(next.Add(1)) - 1
 			path, err := c.Paths().ByGID(t.Context(), hostGID(host), 0)
 			assert.NoError(t, err)
 			lids[host] = path.DLID
-		})
+		}
+		inParallel(16, hosts, func() func() { return resolve })
 		t.Logf("%d paths %s: %v, and %d misses so far", hosts, when, time.Since(start).Round(time.Microsecond), c.Paths().Stats().Misses)
 		return lids
 	}

@@ -16,25 +16,28 @@ func openInLab(b *testing.B) *ib.Client {
 	return open(b, ib.WithPort(lab.Port(labNode)))
 }
 
-// pathGet returns the query of "peer path".
-func pathGet(b *testing.B) func() {
+// pathGets returns a maker of the query of "peer path", each with a record of its own to reuse.
+func pathGets(b *testing.B) func() (get func()) {
 	client, ctx, smLID := openInLab(b).SA(), b.Context(), lab.LID(b, 0)
 	query := sa.PathRecord{SGID: lab.GID(labNode), DGID: lab.GID(0), NumbPath: 1}
-	return func() {
-		path := query
-		if err := client.Get(ctx, &path); err != nil || path.DLID != smLID {
-			b.Errorf("got a path to LID %v: %v", path.DLID, err)
+	return func() func() {
+		path := new(sa.PathRecord)
+		return func() {
+			*path = query
+			if err := client.Get(ctx, path); err != nil || path.DLID != smLID {
+				b.Errorf("got a path to LID %v: %v", path.DLID, err)
+			}
 		}
 	}
 }
 
-func BenchmarkLabPathGet(b *testing.B) { measure(b, pathGet(b)) }
+func BenchmarkLabPathGet(b *testing.B) { measure(b, pathGets(b)()) }
 
 func BenchmarkLabPathGet16(b *testing.B) {
-	get := pathGet(b)
-	inParallel(16, b.N/5, get)
+	newGet := pathGets(b)
+	inParallel(16, b.N/5, newGet)
 	b.ResetTimer()
-	inParallel(16, b.N, get)
+	inParallel(16, b.N, newGet)
 	b.StopTimer()
 }
 
