@@ -43,7 +43,7 @@ func (s side) in(unit string) side {
 
 func codec(name, verb, record string) row {
 	return row{
-		name, verb + " a " + record, host,
+		name, verb + " " + record, host,
 		goBench("sa", "Codec", "20000000x", "Codec/"+record+"/"+verb), peer("codec 5000000", verb+record), goal{timesAsFast: 3},
 	}
 }
