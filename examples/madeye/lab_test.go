@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -105,7 +106,17 @@ func TestLabFailedShowsATimeOutAtOnceAndNothingElse(t *testing.T) {
 	lab.Require(t)
 	p := startMadeye(t, "--failed", "--attr", "nodeinfo")
 	lab.Run(t, "smpquery", "-C", lab.Device(1), "nodeinfo", lab.LID(t, 2).String())
-	require.Error(t, exec.Command("smpquery", "-C", lab.Device(1), "-t", "50", "nodeinfo", "999").Run())
+
+	// smpquery would not do here: it may exit just before the kernel's time-out, and so cancel its request.
+	port, err := umad.Open(lab.Port(1))
+	require.NoError(t, err)
+	defer port.Close()
+	agent, err := port.Register(mad.Agent{Class: mad.ClassSMP, ClassVersion: 1})
+	require.NoError(t, err)
+	get := mad.Packet{Addr: mad.Addr{LID: 999}, Data: make([]byte, mad.Size), ReplyWithin: 50 * time.Millisecond}
+	h := mad.Header{BaseVersion: 1, Class: mad.ClassSMP, ClassVersion: 1, Method: mad.MethodGet, Attr: mad.AttrNodeInfo}
+	require.NoError(t, h.Encode(get.Data))
+	require.NoError(t, agent.Send(t.Context(), &get))
 	assert.Regexp(t, `^ +1 .* vhca1:1 timed-out \d+ > 999 SMP Get NodeInfo .* Sender=umad$`, p.Expect("NodeInfo"))
 }
 
