@@ -36,6 +36,7 @@ func (cfg *ClientConfig) replyWithin() time.Duration { return max(30*time.Second
 type congestion struct {
 	cfg    *ClientConfig
 	window float64
+	dice   rand.PCG
 
 	known    bool          // a round trip was measured
 	trip     time.Duration // follows a rise at once, and a fall by halves
@@ -51,7 +52,9 @@ type congestion struct {
 }
 
 func newCongestion(cfg *ClientConfig, serial uint64) congestion {
-	return congestion{cfg: cfg, window: 1, knownFrom: serial, shrunkAt: serial, timedOutAt: serial, silentSince: never}
+	g := congestion{cfg: cfg, window: 1, knownFrom: serial, shrunkAt: serial, timedOutAt: serial, silentSince: never}
+	g.dice.Seed(rand.Uint64(), rand.Uint64())
+	return g
 }
 
 func (g *congestion) limit() int {
@@ -137,7 +140,7 @@ func (g *congestion) wait(timeouts int, bulk bool) time.Duration {
 	if rounds := max(timeouts, g.silence); rounds > 0 {
 		wait = max(wait, grow(wait, backoff, rounds, 8*unit))
 	}
-	return min(jitter(wait), g.cfg.replyWithin())
+	return min(g.jitter(wait), g.cfg.replyWithin())
 }
 
 // slowestReply is the longest that a reply can be expected to take.
@@ -156,7 +159,7 @@ func (g *congestion) busyPause(before int) time.Duration {
 	if g.cfg.Fixed {
 		return g.cfg.Timeout
 	}
-	return jitter(grow(g.cfg.Timeout/16, 2, before, 2*g.cfg.Timeout))
+	return g.jitter(grow(g.cfg.Timeout/16, 2, before, 2*g.cfg.Timeout))
 }
 
 func grow(d time.Duration, factor float64, times int, limit time.Duration) time.Duration {
@@ -164,4 +167,6 @@ func grow(d time.Duration, factor float64, times int, limit time.Duration) time.
 }
 
 // jitter moves d by up to a quarter either way, so that nodes that started together drift apart.
-func jitter(d time.Duration) time.Duration { return d - d/4 + rand.N(d/2+1) }
+func (g *congestion) jitter(d time.Duration) time.Duration {
+	return d - d/4 + time.Duration(g.dice.Uint64()%uint64(d/2+1))
+}

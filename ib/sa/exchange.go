@@ -22,16 +22,23 @@ type exchange struct {
 	req  mad.Request
 	rep  mad.Reply
 	body [headerSize + maxRecordSize]byte
+
+	// A typed call's buffers.
+	record []byte
+	answer Reply
 }
 
-var exchanges = sync.Pool{New: func() any {
+func newExchange() *exchange {
 	x := new(exchange)
 	x.req.BeforeSend = x.checkRoute
 	return x
-}}
+}
 
+var exchanges = sync.Pool{New: func() any { return newExchange() }}
+
+// release lets go of all that was the caller's.
 func (x *exchange) release() {
-	*x = exchange{req: mad.Request{BeforeSend: x.req.BeforeSend}}
+	x.client, x.beforeSend, x.rep.Data = nil, nil, nil
 	exchanges.Put(x)
 }
 
@@ -77,14 +84,16 @@ func (x *exchange) run(ctx context.Context) error {
 // A refusal matches its status, as in errors.Is(err, StatusNoRecords). Silence is mad.ErrTimeout, a port that cannot
 // reach an SM is mad.ErrPortDown, and part of a table is ErrTruncated.
 func (c *Client) Do(ctx context.Context, req *Request, rep *Reply) error {
-	*rep = Reply{Data: rep.Data[:0]}
-	if err := c.do(ctx, req, rep); err != nil {
+	x := exchanges.Get().(*exchange)
+	defer x.release()
+	if err := c.do(ctx, x, req, rep); err != nil {
 		return c.opError(opName(req.Method, req.Attr), err)
 	}
 	return nil
 }
 
-func (c *Client) do(ctx context.Context, req *Request, rep *Reply) error {
+func (c *Client) do(ctx context.Context, x *exchange, req *Request, rep *Reply) error {
+	*rep = Reply{Data: rep.Data[:0]}
 	if len(req.Data) > maxRecordSize {
 		return fmt.Errorf("the record has %d bytes, and a request holds at most %d", len(req.Data), maxRecordSize)
 	}
@@ -92,16 +101,14 @@ func (c *Client) do(ctx context.Context, req *Request, rep *Reply) error {
 	if err != nil {
 		return err
 	}
-	x := exchanges.Get().(*exchange)
-	defer x.release()
 	header := Header{SMKey: c.smKey, ComponentMask: req.Mask}
 	if err := header.Encode(x.body[:]); err != nil {
 		return err
 	}
-	copy(x.body[headerSize:], req.Data)
-	x.client, x.beforeSend, x.rep.Data = c, req.BeforeSend, rep.Data
+	size := headerSize + copy(x.body[headerSize:], req.Data)
+	x.client, x.beforeSend, x.sends, x.moved, x.rep.Data = c, req.BeforeSend, 0, false, rep.Data
 	x.req = mad.Request{
-		To: route.sa, Method: req.Method, Attr: req.Attr, AttrMod: req.AttrMod, Data: x.body[:],
+		To: route.sa, Method: req.Method, Attr: req.Attr, AttrMod: req.AttrMod, Data: x.body[:size],
 		Attempts: req.Attempts, BeforeSend: x.req.BeforeSend,
 	}
 

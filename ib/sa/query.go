@@ -5,7 +5,6 @@ import (
 	"errors"
 	"iter"
 	"slices"
-	"sync"
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
 )
@@ -28,21 +27,13 @@ func (c *Client) Delete(ctx context.Context, rec Record, zeroes ...any) error {
 	return c.one(ctx, mad.MethodDelete, rec, zeroes)
 }
 
-// A query is the buffers of a typed call. Those for one record are reused, so that such a call allocates nothing.
-type query struct {
-	record []byte
-	rep    Reply
-}
-
-var queries = sync.Pool{New: func() any { return new(query) }}
-
 func (c *Client) one(ctx context.Context, method mad.Method, rec Record, zeroes []any) error {
-	q := queries.Get().(*query)
-	defer queries.Put(q)
-	if err := c.ask(ctx, q, method, rec, zeroes); err != nil {
+	x := exchanges.Get().(*exchange)
+	defer x.release()
+	if err := c.ask(ctx, x, method, rec, zeroes); err != nil {
 		return err
 	}
-	if err := rec.Decode(q.rep.Data); err != nil {
+	if err := rec.Decode(x.answer.Data); err != nil {
 		return c.opError(opName(method, rec.Attr()), err)
 	}
 	return nil
@@ -62,9 +53,9 @@ func GetTable[R any, P interface {
 	}
 	return func(yield func(R, error) bool) {
 		var rec R
-		var q query
-		err := c.ask(ctx, &q, mad.MethodGetTable, filter, zeroes)
-		rep := &q.rep
+		x := newExchange() // the pool must not keep a table's buffer
+		err := c.ask(ctx, x, mad.MethodGetTable, filter, zeroes)
+		rep := &x.answer
 		if errors.Is(err, StatusNoRecords) || err == nil && len(rep.Data) == 0 {
 			return
 		}
@@ -86,12 +77,12 @@ func GetTable[R any, P interface {
 }
 
 // ask sends rec. A query that finds the SM gone is put once more, if the port knows of another.
-func (c *Client) ask(ctx context.Context, q *query, method mad.Method, rec Record, zeroes []any) (err error) {
+func (c *Client) ask(ctx context.Context, x *exchange, method mad.Method, rec Record, zeroes []any) (err error) {
 	if isNil(rec) {
 		return c.opError("SA "+method.String(), errNilRecord)
 	}
-	q.record = append(q.record[:0], make([]byte, rec.Size())...)
-	req := Request{Method: method, Attr: rec.Attr(), Data: q.record}
+	x.record = append(x.record[:0], make([]byte, rec.Size())...)
+	req := Request{Method: method, Attr: rec.Attr(), Data: x.record}
 	if req.Mask, err = encodeMasked(req.Data, rec, zeroes); err != nil {
 		return c.opError(opName(method, req.Attr), err)
 	}
@@ -99,13 +90,14 @@ func (c *Client) ask(ctx context.Context, q *query, method mad.Method, rec Recor
 	if err != nil {
 		return c.opError(opName(method, req.Attr), err)
 	}
-	if err = c.Do(ctx, &req, &q.rep); err == nil {
-		return nil
+	err = c.do(ctx, x, &req, &x.answer)
+	if isQuery := method == mad.MethodGet || method == mad.MethodGetTable; err != nil && isQuery && saIsAbsent(err) && c.movedFrom(before) {
+		err = c.do(ctx, x, &req, &x.answer)
 	}
-	if isQuery := method == mad.MethodGet || method == mad.MethodGetTable; isQuery && saIsAbsent(err) && c.movedFrom(before) {
-		err = c.Do(ctx, &req, &q.rep)
+	if err != nil {
+		return c.opError(opName(method, req.Attr), err)
 	}
-	return err
+	return nil
 }
 
 // saIsAbsent reports whether err is silence, or the answer of a host whose SM has stopped.
