@@ -99,6 +99,13 @@ func TestRepliesArePairedWithTheirOwnRequests(t *testing.T) {
 	assert.Regexp(t, `SA PathRecord +8 +0 +1 +2 +3.5ms +4ms`, r.err)
 }
 
+func TestRepliesArePairedAcrossATapsInterfaces(t *testing.T) {
+	request := event(snoop.Observed, 4, 1, mad.ClassSA, mad.MethodGet, sa.AttrPathRecord)
+	reply := event(snoop.Observed, 1, 4, mad.ClassSA, mad.MethodGetResp, sa.AttrPathRecord)
+	request.Port, reply.Port = "Port A (ERF Interface 0)", "Port B (ERF Interface 1)"
+	assert.Contains(t, succeed(t, save(t, request, reply)).out, "(answers 1 in 1ms)")
+}
+
 func TestUnansweredRequestsTakeBoundedMemory(t *testing.T) {
 	var p pairer
 	e := event(snoop.Received, 0, 1, mad.ClassSA, mad.MethodGet, sa.AttrPathRecord)

@@ -54,6 +54,7 @@ func (p *pairer) add(e *entry) (found pairing) {
 	case snoop.Sent:
 		own.asker, answered.asked = 0, snoop.Received
 	case snoop.Observed:
+		own.port, answered.port = "", "" // a tap on a link has an interface for each direction
 	default:
 		answered.asked, answered.asker = snoop.Sent, 0
 	}
