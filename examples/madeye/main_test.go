@@ -2,6 +2,8 @@ package main
 
 import (
 	"bytes"
+	"context"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -193,6 +195,17 @@ func TestCutOffFileGivesWhatItHoldsThenAnError(t *testing.T) {
 	assert.Equal(t, strings.Join(lines[:len(lines)-2], ""), cut.out)
 	assert.Equal(t, cli.ExitFailed, cut.status)
 	assert.Contains(t, cut.err, "cut off")
+}
+
+func TestInterruptFailsAFileButEndsAStream(t *testing.T) {
+	ctx, interrupt := context.WithCancel(t.Context())
+	interrupt()
+	stream := succeed(t, sample, "-w", "-").out
+	for input, want := range map[string]int{sample: cli.ExitFailed, "-": cli.ExitOK} {
+		var stderr strings.Builder
+		status := run(ctx, []string{"-r", input}, cli.Stdio{In: strings.NewReader(stream), Out: io.Discard, Err: &stderr})
+		assert.Equal(t, want, status, stderr.String())
+	}
 }
 
 func TestUnknownMADsPrintAsHexAndLossesAsGaps(t *testing.T) {

@@ -69,6 +69,7 @@ type recorded struct {
 	ctx    context.Context
 	name   string
 	input  io.Reader
+	isFile bool // unlike a pipe, whose usual end is an interrupt
 	flush  func() error
 	reader *capture.Reader
 
@@ -87,7 +88,8 @@ func openRecorded(ctx context.Context, o *options, stdin io.Reader) (_ source, e
 		if err != nil {
 			return nil, err
 		}
-		r.Closer, r.name, r.input = file, o.read, file
+		info, err := file.Stat()
+		r.Closer, r.name, r.input, r.isFile = file, o.read, file, err == nil && info.Mode().IsRegular()
 	}
 	if r.reader, err = capture.NewReader(r); err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", r.name, err), r.Close())
@@ -104,6 +106,9 @@ func (r *recorded) Read(b []byte) (int, error) {
 
 func (r *recorded) next(e *snoop.Event, flush func() error) error {
 	if r.ctx.Err() != nil {
+		if r.isFile {
+			return fmt.Errorf("%s: interrupted before its end", r.name)
+		}
 		return io.EOF
 	}
 	r.flush = flush
