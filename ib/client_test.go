@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"log/slog"
+	"math"
 	"strings"
 	"testing"
 	"time"
@@ -83,6 +84,15 @@ func TestFunctionsUseTheDefaultClient(t *testing.T) {
 		_, err := ib.Join(ended, creatable(1))
 		require.ErrorIs(t, err, context.Canceled)
 		require.Nil(t, ib.SetDefault(c), "a failed open is not remembered")
+	})
+}
+
+func TestLongestProbeIntervalNeverProbes(t *testing.T) {
+	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
+		c := w.start(1, ib.WithProbeInterval(math.MaxInt64))
+		must(c.Join(t.Context(), creatable(1)))(t)
+		pass(time.Hour)
+		require.Zero(t, c.Stats().Agent.Probes)
 	})
 }
 

@@ -11,8 +11,12 @@ import (
 // DefaultRunDir is where the processes of a host find each other.
 const DefaultRunDir = "/run/madrigal"
 
-// minProbeInterval keeps a slip of units, such as 30 for 30 s, from flooding the SA.
-const minProbeInterval = 100 * time.Millisecond
+const (
+	// minProbeInterval keeps a slip of units, such as 30 for 30 s, from flooding the SA.
+	minProbeInterval = 100 * time.Millisecond
+	// maxProbeInterval leaves room for jitter, which would overflow the largest Duration.
+	maxProbeInterval = 10 * 365 * 24 * time.Hour
+)
 
 // An Option changes how Open opens a Client.
 type Option func(*config.Config)
@@ -40,7 +44,7 @@ func WithLogger(l *slog.Logger) Option { return func(c *config.Config) { c.Logge
 // The default is 30 s, the least is 100 ms, and 0 turns probing off. It applies while this Client runs the agent.
 func WithProbeInterval(d time.Duration) Option {
 	return func(c *config.Config) {
-		if c.ProbeInterval = d; d == 0 {
+		if c.ProbeInterval = min(d, maxProbeInterval); d == 0 {
 			c.ProbeInterval = -1
 		} else if d < minProbeInterval {
 			c.Err = invalid("a probe interval of %v; give %v or more, or 0 for no probes", d, minProbeInterval)
