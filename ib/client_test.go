@@ -27,7 +27,7 @@ func TestBadArgumentsAreRefusedWithNothingSent(t *testing.T) {
 		for _, g := range []ib.Group{{}, {MGID: w.GID(1)}, {MGID: mgid(1), State: 0x10}, creatableAs(1, ib.NonMember)} {
 			refused(c.Join(t.Context(), g))
 		}
-		for _, p := range []ib.GroupParams{{SL: 16}, {FlowLabel: 1 << 20}, {MTU: sa.MTU4096 + 1}, {Rate: 64}} {
+		for _, p := range []ib.GroupParams{{SL: 16}, {FlowLabel: 1 << 20}, {MTU: sa.MTU4096 + 1}, {Rate: 40}, {Rate: 64}} {
 			refused(c.Join(t.Context(), ib.Group{MGID: mgid(1), Create: &p}))
 		}
 		for _, s := range []ib.Service{{Name: strings.Repeat("x", 65)}, {Name: "a\x00b"}, {Lease: 30}, {Lease: -time.Second}, {Lease: 1<<63 - 1}} {
@@ -35,6 +35,7 @@ func TestBadArgumentsAreRefusedWithNothingSent(t *testing.T) {
 		}
 		for _, f := range []ib.Inform{
 			{}, {Trap: 128, Subject: mgid(1)}, {Trap: 66, SubjectLID: 1}, {Trap: 66, Issuer: mgid(1)}, {Trap: 66, Buffer: -1}, {Trap: 66, Buffer: 1<<20 + 1},
+			{Trap: sa.TrapPortUp, Subject: mgid(1)}, {Trap: sa.TrapGroupDeleted, Subject: w.GID(2)},
 		} {
 			refused(c.RegisterInform(t.Context(), f))
 		}

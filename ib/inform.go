@@ -37,12 +37,15 @@ type Inform struct {
 
 func (f Inform) check() error {
 	aboutGID := f.Trap >= sa.TrapPortUp && f.Trap <= sa.TrapGroupDeleted
+	aboutGroup := f.Trap == sa.TrapGroupCreated || f.Trap == sa.TrapGroupDeleted
 	aboutLID := f.Trap == sa.TrapLinkChanged || f.Trap == sa.TrapPortChanged
 	switch all := f.Trap == AllTraps; {
 	case f.Trap == 0:
 		return invalid("no Trap is set; give its number, or ib.AllTraps")
 	case !f.Subject.IsZero() && (!aboutGID && !all || f.SubjectLID != 0):
 		return invalid("Subject goes with traps 64 to 67, and without SubjectLID, so nothing would match")
+	case !f.Subject.IsZero() && aboutGID && f.Subject.IsMulticast() != aboutGroup:
+		return invalid("traps 64 and 65 are about a port, and 66 and 67 about a group, so that Subject would match nothing")
 	case f.SubjectLID != 0 && !aboutLID && !all:
 		return invalid("SubjectLID goes with traps 128 and 144, so nothing would match")
 	case f.Issuer.IsMulticast():

@@ -121,7 +121,11 @@ func (g Group) wish() (agent.Wish, error) {
 			g.MGID = randomMGID(partition(p.PKey))
 		}
 	}
-	return agent.GroupWish(g.MGID, cmp.Or(g.State, FullMember), flags, &params)
+	wish, err := agent.GroupWish(g.MGID, cmp.Or(g.State, FullMember), flags, &params)
+	if params.Rate != 0 && params.Rate.Gbps() == 0 {
+		err = invalid("%d is not the code of a rate; use a constant such as sa.Rate100", uint8(params.Rate))
+	}
+	return wish, err
 }
 
 // randomMGID makes a transient, link-local MGID. One that the SA assigned could be neither retried nor created again.
