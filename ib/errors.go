@@ -66,6 +66,20 @@ func (c *Client) opError(op string, err error) error {
 	return e
 }
 
+// queryCause makes an error of package sa match what a registration's would.
+func (c *Client) queryCause(err error) error {
+	if op := (*OpError)(nil); errors.As(err, &op) {
+		err = op.Err
+	}
+	if !errors.Is(err, mad.ErrTimeout) && !errors.Is(err, mad.StatusUnsupportedAttr) {
+		return err
+	}
+	if attr, attrErr := c.port.Attr(); attrErr == nil && attr.State == mad.PortDown {
+		return fmt.Errorf("%w: %w", ErrPortDown, err)
+	}
+	return fmt.Errorf("%w: %w", ErrNoSA, err)
+}
+
 func invalid(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrInvalid, fmt.Sprintf(format, args...))
 }

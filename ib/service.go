@@ -114,19 +114,23 @@ func (r *Registration) Updates(ctx context.Context) iter.Seq2[Update, error] {
 // Names come from other nodes: pass them through mad.Printable before showing them.
 func (c *Client) ServicesByID(ctx context.Context, id uint64) ([]Provider, error) {
 	filter := sa.ServiceRecord{ID: id}
-	return providers(sa.GetTable(ctx, c.sa, &filter, &filter.ID))
+	return c.providers(ctx, &filter, &filter.ID)
 }
 
 // ServicesByName is ServicesByID for an exact name.
 func (c *Client) ServicesByName(ctx context.Context, name string) ([]Provider, error) {
 	filter := sa.ServiceRecord{Name: name}
-	return providers(sa.GetTable(ctx, c.sa, &filter, &filter.Name))
+	return c.providers(ctx, &filter, &filter.Name)
 }
 
-func providers(table iter.Seq2[sa.ServiceRecord, error]) (found []Provider, err error) {
-	for r, err := range table {
+func (c *Client) providers(ctx context.Context, filter *sa.ServiceRecord, field any) (found []Provider, _ error) {
+	const op = "look up services"
+	if err := filter.Encode(make([]byte, filter.Size())); err != nil {
+		return nil, c.opError(op, invalid("%v", err))
+	}
+	for r, err := range sa.GetTable(ctx, c.sa, filter, field) {
 		if err != nil {
-			return nil, err
+			return nil, c.opError(op, c.queryCause(err))
 		}
 		found = append(found, Provider{r.GID, serviceOf(r)})
 	}

@@ -1,6 +1,7 @@
 package ib_test
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -118,5 +119,22 @@ func TestServiceFailsWithoutItsPartitionAndCanStillBeDeleted(t *testing.T) {
 		pass(afterSpread)
 		require.NoError(t, r.Close())
 		require.Zero(t, w.Totals())
+	})
+}
+
+func TestLookupsFailWithTheCausesOfRegistrations(t *testing.T) {
+	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
+		c := w.start(1)
+		_, err := c.ServicesByName(t.Context(), strings.Repeat("x", 65))
+		require.ErrorIs(t, err, ib.ErrInvalid)
+
+		w.StopSM()
+		_, err = c.ServicesByID(t.Context(), 1)
+		require.ErrorIs(t, err, ib.ErrNoSA)
+
+		time.AfterFunc(time.Second, func() { w.SetLink(1, false) })
+		_, err = c.ServicesByName(t.Context(), "metadata")
+		require.ErrorIs(t, err, ib.ErrPortDown)
+		require.NotErrorIs(t, err, ib.ErrNoSA)
 	})
 }
