@@ -100,10 +100,15 @@ func (f *Fabric) SetFaults(x Faults) {
 }
 
 // RaiseTrap has the SA report a notice to its subscribers, unless the SM is stopped. A zero issuer becomes the SM.
-// It fails if a field is too wide for the wire. The SM raises traps 64 to 67 and 128 by itself too, as things happen.
+// It fails if a field is too wide for the wire, or if the notice is neither generic nor names its vendor. The SM raises
+// traps 64 to 67 and 128 by itself too, as things happen.
 func (f *Fabric) RaiseTrap(n ib.Notice) error {
+	const op = "raise a trap"
+	if !n.IsGeneric && n.ProducerType == 0 {
+		return invalid(op, "set IsGeneric, or no ib.Subscription gets it; a vendor's notice needs its ProducerType")
+	}
 	if err := f.sim.RaiseTrap(n); err != nil {
-		return invalid("raise a trap", "%v", err)
+		return invalid(op, "%v", err)
 	}
 	return nil
 }
