@@ -128,8 +128,11 @@ func (c *Conn) prove(d time.Duration) { c.provenUntil.Store(int64(c.k.now() + d)
 func (c *Conn) provenFor() time.Duration { return time.Duration(c.provenUntil.Load()) - c.k.now() }
 
 // Close says that the connection is over, and stops watching it. Call it before the QP is destroyed or reset, also
-// after Lost. It may be repeated, and its error is always nil.
+// after Lost. It may be repeated, c may be nil, and the error is always nil.
 func (c *Conn) Close() error {
+	if c == nil {
+		return nil
+	}
 	k := c.k
 	k.mu.Lock()
 	defer k.mu.Unlock()

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"iter"
 	"math/rand/v2"
+	"reflect"
 	"sync"
 	"time"
 
@@ -96,6 +97,12 @@ func newKeepAlive(p mad.Port, cfg KeepAliveConfig) (*KeepAlive, error) {
 	}
 	if cfg.OUI >= 1<<24 {
 		return nil, fmt.Errorf("OUI %#x is longer than 24 bits", cfg.OUI)
+	}
+	for name, helper := range map[string]any{"Table": cfg.Table, "Snooper": cfg.Snooper} {
+		// It would panic later, in a goroutine of ours, and a Table only once a peer asks.
+		if v := reflect.ValueOf(helper); v.Kind() == reflect.Pointer && v.IsNil() {
+			return nil, fmt.Errorf("the %s is a nil %T; leave it unset if it could not be opened", name, helper)
+		}
 	}
 	attr, err := p.Attr()
 	if err != nil {

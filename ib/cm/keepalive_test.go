@@ -320,11 +320,14 @@ func TestCloseFreesTheMethodAndRefusesNewConnections(t *testing.T) {
 	})
 }
 
+type unopenedSnooper struct{ Snooper }
+
 func TestBadSettingsAndConnectionsAreRefusedInWords(t *testing.T) {
 	simulate(t, func(t *testing.T, w world) {
 		for want, cfg := range map[string]KeepAliveConfig{
 			"interval is 10ns": {Interval: 10}, "interval is -1s": {Interval: -time.Second},
 			"interval is 1h": {Interval: time.Hour}, "24 bits": {OUI: 1 << 24},
+			"Table is a nil": {Table: (*KernelTable)(nil)}, "Snooper is a nil": {Snooper: (*unopenedSnooper)(nil)},
 		} {
 			_, err := NewKeepAlive(w.Port(near), cfg)
 			require.ErrorContains(t, err, want)
@@ -347,7 +350,8 @@ func TestBadSettingsAndConnectionsAreRefusedInWords(t *testing.T) {
 		} {
 			spec := connection(w.LID(far), near, far, 1)
 			tc.spoil(&spec)
-			_, err := k.Watch(spec)
+			c, err := k.Watch(spec)
+			require.NoError(t, c.Close(), "as with the handles of package ib")
 			var op *mad.OpError
 			require.ErrorAs(t, err, &op)
 			require.ErrorContains(t, err, tc.want)
