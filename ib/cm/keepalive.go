@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"reflect"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
@@ -70,6 +71,7 @@ type KeepAlive struct {
 	cancel   context.CancelFunc
 	running  sync.WaitGroup
 	closeAll func() error
+	reading  atomic.Bool // a loop over Changes is under way
 
 	mu         sync.Mutex // guards the rest, and the parts of Conn and peer that say so
 	closed     bool
@@ -185,9 +187,15 @@ func (k *KeepAlive) watch(spec Connection) (*Conn, error) {
 }
 
 // Changes yields each connection's first verdict and every different one after it, to one consumer at a time.
-// A slow consumer delays nothing and gets each connection's latest. It ends with the error of ctx, or mad.ErrClosed.
+// A slow consumer delays nothing and gets each connection's latest. It ends with an error: that of ctx, mad.ErrClosed,
+// or at once if another loop is reading.
 func (k *KeepAlive) Changes(ctx context.Context) iter.Seq2[Change, error] {
 	return func(yield func(Change, error) bool) {
+		if !k.reading.CompareAndSwap(false, true) {
+			yield(Change{}, k.waitError(errors.New("another loop is reading the changes; read them in one place")))
+			return
+		}
+		defer k.reading.Store(false)
 		for {
 			change, err := k.nextChange(ctx)
 			if !yield(change, err) || err != nil {
@@ -208,7 +216,11 @@ func (k *KeepAlive) nextChange(ctx context.Context) (Change, error) {
 		case <-k.ctx.Done():
 		}
 	}
-	return Change{}, &mad.OpError{Op: "wait for a verdict", Port: k.port.Name(), Err: cmp.Or(ctx.Err(), mad.ErrClosed)}
+	return Change{}, k.waitError(cmp.Or(ctx.Err(), mad.ErrClosed))
+}
+
+func (k *KeepAlive) waitError(err error) error {
+	return &mad.OpError{Op: "wait for a verdict", Port: k.port.Name(), Err: err}
 }
 
 func (k *KeepAlive) takeChange() (Change, bool) {

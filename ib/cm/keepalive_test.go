@@ -308,6 +308,27 @@ func TestChangesCoalesceAndEndWithTheirCause(t *testing.T) {
 	})
 }
 
+func TestASecondLoopCannotTakeVerdictsFromTheFirst(t *testing.T) {
+	simulate(t, func(t *testing.T, w world) {
+		k := w.start(near, defaults)
+		next := func() error {
+			ctx, cancel := context.WithTimeout(t.Context(), 3*interval)
+			defer cancel()
+			for _, err := range k.Changes(ctx) {
+				return err
+			}
+			return nil
+		}
+		first := make(chan error, 1)
+		go func() { first <- next() }()
+		pass(1)
+		require.ErrorContains(t, next(), "another loop")
+		w.watch(k, near, far, 0, 2)
+		require.NoError(t, <-first)
+		require.NoError(t, next(), "a later loop goes on from there")
+	})
+}
+
 func TestCloseFreesTheMethodAndRefusesNewConnections(t *testing.T) {
 	simulate(t, func(t *testing.T, w world) {
 		k := w.start(near, defaults)
