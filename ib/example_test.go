@@ -75,11 +75,14 @@ func ExampleClient_Join() {
 }
 
 // printingQP stands for a UD queue pair of a verbs binding.
-type printingQP struct{}
+type printingQP struct{ afterSendTo func() }
 
 func (printingQP) Attach(_ ib.GID, mlid ib.LID) { fmt.Println("attach to", mlid) }
 func (printingQP) Detach(_ ib.GID, mlid ib.LID) { fmt.Println("detach from", mlid) }
-func (printingQP) SendTo(g ib.GroupInfo)        { fmt.Printf("send to %v with Q_Key %#x\n", g.MLID, g.QKey) }
+func (qp printingQP) SendTo(g ib.GroupInfo) {
+	fmt.Printf("send to %v with Q_Key %#x\n", g.MLID, g.QKey)
+	qp.afterSendTo()
+}
 
 // A queue pair follows its group through an SM restart that changes the MLID.
 func ExampleMembership_Updates() {
@@ -90,7 +93,13 @@ func ExampleMembership_Updates() {
 		log.Fatal(err)
 	}
 	defer m.Close()
-	var qp printingQP
+	qp := printingQP{afterSendTo: func() {
+		if m.State().Status == ib.Held {
+			fabric.RestartSM(ibtest.NewMLIDs)
+		} else {
+			m.Close()
+		}
+	}}
 
 	first := true
 	for u, err := range m.Updates(ctx) {
@@ -107,12 +116,6 @@ func ExampleMembership_Updates() {
 			qp.SendTo(u.GroupInfo) // set the Q_Key, and make a new address handle
 		}
 		first = false
-
-		if u.Status == ib.Held {
-			fabric.RestartSM(ibtest.NewMLIDs)
-		} else if u.Status == ib.Restored {
-			break
-		}
 	}
 	// Output:
 	// attach to 0xc001

@@ -37,6 +37,11 @@ func ExampleKeepAlive() {
 	farSide, _ := cm.NewKeepAlive(peerPort, cm.KeepAliveConfig{})
 	defer farSide.Close()
 	farEnd, _ := farSide.Watch(cm.Connection{Peer: mad.Addr{LID: here.LID}, LocalQPN: 0x51, RemoteQPN: 0x48})
+	react := func(v cm.Verdict) {
+		if v == cm.Alive {
+			_ = farEnd.Close() // the peer now closes, and sends no DREQ
+		}
+	}
 
 	keepAlive, err := cm.NewKeepAlive(port, cm.KeepAliveConfig{Interval: time.Second})
 	if err != nil {
@@ -56,9 +61,7 @@ func ExampleKeepAlive() {
 		if err != nil || change.Verdict == cm.Lost {
 			break
 		}
-		if change.Verdict == cm.Alive {
-			_ = farEnd.Close() // in this example the peer now closes, and sends no DREQ
-		}
+		react(change.Verdict)
 	}
 	fmt.Println(conn.Verdict())
 	// Output: lost
