@@ -137,6 +137,8 @@ func (c *Client) Close() error { return c.shutdown(context.Background(), share.C
 // Shutdown releases every handle, waits until the SA has been told or is known to be out of reach, hands the agent
 // to another process, and closes the port. The Client is closed whatever the result. An error means that records
 // are left at the SA with no client to delete them: the next Open on the port does. It may be repeated.
+//
+// Given a ctx that has ended, as after a signal, it does not wait for the SA at all. Use Close there.
 func (c *Client) Shutdown(ctx context.Context) error { return c.shutdown(ctx, 0) }
 
 func (c *Client) shutdown(ctx context.Context, patience time.Duration) error {

@@ -16,7 +16,8 @@ var (
 func SetDefault(c *Client) (previous *Client) { return defaultClient.Swap(c) }
 
 // Default returns the Client of this package's functions. If there is none it opens one with no options, which
-// lives as long as the process unless it is closed. A failure is not remembered.
+// lives as long as the process. A failure is not remembered. A default that was closed stays the default, and gives
+// ErrClosed, until SetDefault.
 func Default(ctx context.Context) (*Client, error) {
 	if c := defaultClient.Load(); c != nil {
 		return c, nil
