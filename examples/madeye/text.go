@@ -72,8 +72,8 @@ func (o *options) appendFields(b []byte, e *entry) []byte {
 	h, r := e.Header(), &e.Route
 	b = fmt.Appendf(b, indent+"Packet: PKey=%v SL=%d SrcQPN=%d DestQPN=%d QKey=%#08x\n", r.PKey, r.SL, r.SrcQPN, r.DestQPN, r.QKey)
 	if g := r.GRH; g != (snoop.GRH{}) {
-		b = fmt.Appendf(b, indent+"GRH: SGID=%v DGID=%v TrafficClass=%d FlowLabel=%d HopLimit=%d\n",
-			g.SGID, g.DGID, g.TrafficClass, g.FlowLabel, g.HopLimit)
+		b = fmt.Appendf(b, indent+"GRH: SGID=%v DGID=%v TClass=%d FlowLabel=%d HopLimit=%d\n",
+			g.SGID, g.DGID, g.TClass, g.FlowLabel, g.HopLimit)
 	}
 	b = fmt.Appendf(b, indent+"Header: BaseVersion=%d Class=%#02x ClassVersion=%d Method=%#02x Status=%#04x ClassSpecific=%#04x Attr=%#04x\n",
 		h.BaseVersion, h.Class, h.ClassVersion, h.Method, h.Status, h.ClassSpecific, uint16(h.Attr))

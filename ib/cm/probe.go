@@ -112,7 +112,7 @@ func probeMessage(c Connection, ids commIDs, local mad.PortAttr) Message {
 	return &LAP{
 		LocalCommID: ids.local, RemoteCommID: ids.remote, RemoteQPN: c.RemoteQPN,
 		LocalLID: local.LID | mad.LID(c.Peer.PathBits), RemoteLID: c.Peer.LID, LocalGID: local.GID(), RemoteGID: c.Peer.GID,
-		FlowLabel: c.Peer.FlowLabel, TClass: c.Peer.TrafficClass, HopLimit: c.Peer.HopLimit, SL: c.Peer.SL,
+		FlowLabel: c.Peer.FlowLabel, TClass: c.Peer.TClass, HopLimit: c.Peer.HopLimit, SL: c.Peer.SL,
 		SubnetLocal: c.Peer.HopLimit <= 1, RemoteCMResponseTimeout: oneSecond, LocalACKTimeout: oneSecond,
 	}
 }

@@ -29,7 +29,7 @@ type PerfTarget struct {
 }
 
 // A Reading is one target's counters, or why there are none.
-type Reading[C PortCounters | PortCountersExtended] struct {
+type Reading[C any] struct {
 	Target   PerfTarget
 	Counters C
 	Err      error
@@ -95,7 +95,7 @@ func (c *PerfClient) get(ctx context.Context, what string, t PerfTarget, attr at
 
 // readMany lets the workers run ahead of the loop, so that a silent target delays its own place in the order but not
 // the requests after it.
-func readMany[C PortCounters | PortCountersExtended](
+func readMany[C any](
 	ctx context.Context, targets []PerfTarget, workers int, read func(context.Context, PerfTarget) (C, error),
 ) iter.Seq[Reading[C]] {
 	return func(yield func(Reading[C]) bool) {

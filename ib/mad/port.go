@@ -103,11 +103,11 @@ type Addr struct {
 	PathBits uint8
 
 	// GID, unless zero, is the peer's, and puts a GRH with the remaining fields on the packet.
-	GID          GID
-	GIDIndex     uint8 // of the local GID
-	HopLimit     uint8
-	TrafficClass uint8
-	FlowLabel    uint32
+	GID       GID
+	GIDIndex  uint8 // of the local GID
+	HopLimit  uint8
+	TClass    uint8
+	FlowLabel uint32
 }
 
 // A Watcher delivers a port's events to one goroutine at a time.

@@ -108,7 +108,7 @@ func (c *Client) forget(k *call) {
 // sameRoute compares two addresses with their defaults filled in.
 func sameRoute(a, b Addr) bool {
 	return destinationOf(a) == destinationOf(b) && cmp.Or(a.QKey, GSIQKey) == cmp.Or(b.QKey, GSIQKey) &&
-		a.SL == b.SL && a.TrafficClass == b.TrafficClass && a.FlowLabel == b.FlowLabel
+		a.SL == b.SL && a.TClass == b.TClass && a.FlowLabel == b.FlowLabel
 }
 
 // A journey is what one call has met on its way from address to address.

@@ -37,7 +37,7 @@ func redirecting(targets map[LID]Addr) func(*wire, Packet) error {
 
 func TestField14RedirectIsFollowedWithItsWholeRoute(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		target := Addr{LID: 2, QPN: 23, QKey: 0x1234, SL: 5, PKey: 0x8001, GID: testGID, TrafficClass: 6, FlowLabel: 7, HopLimit: 0xff}
+		target := Addr{LID: 2, QPN: 23, QKey: 0x1234, SL: 5, PKey: 0x8001, GID: testGID, TClass: 6, FlowLabel: 7, HopLimit: 0xff}
 		c, w := newTestClient(t, ClientConfig{Attempts: 1}, redirecting(map[LID]Addr{1: target}))
 		require.Empty(t, together(t.Context(), c, 20, get(1)))
 		require.Len(t, w.log(), 21, "the calls queued behind the first go straight to the target")

@@ -29,7 +29,7 @@ func decodeTarget(wire []byte, class Class, from Addr) (Addr, error) {
 	to := Addr{
 		LID: info.RedirectLID, QPN: info.RedirectQP, QKey: info.RedirectQKey, SL: info.RedirectSL,
 		PKey: cmp.Or(info.RedirectPKey, from.PKey), PathBits: from.PathBits,
-		GID: info.RedirectGID, TrafficClass: info.RedirectTC, FlowLabel: info.RedirectFL,
+		GID: info.RedirectGID, TClass: info.RedirectTC, FlowLabel: info.RedirectFL,
 	}
 	if !to.GID.IsZero() {
 		// A redirection has no hop limit, and the target may lie beyond a router.
@@ -44,7 +44,7 @@ func decodeTarget(wire []byte, class Class, from Addr) (Addr, error) {
 // describeTarget fills in the redirection of a ClassPortInfo. The wire has no defaults, so they are spelled out.
 func describeTarget(info *ClassPortInfo, to Addr) {
 	info.RedirectLID, info.RedirectGID, info.RedirectSL = to.LID, to.GID, to.SL
-	info.RedirectTC, info.RedirectFL = to.TrafficClass, to.FlowLabel
+	info.RedirectTC, info.RedirectFL = to.TClass, to.FlowLabel
 	info.RedirectQP, info.RedirectQKey = cmp.Or(to.QPN, 1), cmp.Or(to.QKey, GSIQKey)
 	info.RedirectPKey = cmp.Or(to.PKey, DefaultPKey)
 }

@@ -37,7 +37,7 @@ type PathRecord struct {
 func (r *PathRecord) Addr() mad.Addr {
 	a := mad.Addr{LID: r.DLID, QPN: 1, QKey: mad.GSIQKey, SL: r.SL, PKey: r.PKey}
 	if r.HopLimit > 0 || r.DGID.IsMulticast() {
-		a.GID, a.HopLimit, a.TrafficClass, a.FlowLabel = r.DGID, r.HopLimit, r.TClass, r.FlowLabel
+		a.GID, a.HopLimit, a.TClass, a.FlowLabel = r.DGID, r.HopLimit, r.TClass, r.FlowLabel
 	}
 	return a
 }

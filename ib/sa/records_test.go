@@ -302,7 +302,7 @@ func TestPathAddrHasAGRHOnlyWhereOneIsNeeded(t *testing.T) {
 	assert.Equal(t, want, path.Addr())
 
 	path.HopLimit = 9
-	want.GID, want.HopLimit, want.TrafficClass, want.FlowLabel = gidOf(7), 9, 3, 4
+	want.GID, want.HopLimit, want.TClass, want.FlowLabel = gidOf(7), 9, 3, 4
 	assert.Equal(t, want, path.Addr())
 }
 

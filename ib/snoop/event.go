@@ -44,10 +44,10 @@ type Route struct {
 
 // A GRH is a global route header.
 type GRH struct {
-	SGID, DGID   mad.GID
-	FlowLabel    uint32
-	TrafficClass uint8
-	HopLimit     uint8
+	SGID, DGID mad.GID
+	FlowLabel  uint32
+	TClass     uint8
+	HopLimit   uint8
 }
 
 // A Kind says what happened.

@@ -211,7 +211,7 @@ func TestLabFailuresAreReportedOnce(t *testing.T) {
 func TestLabTrafficHasBytesAndAddresses(t *testing.T) {
 	lab.Require(t)
 	s := watch(t, snoop.Config{Traffic: true, Classes: []mad.Class{vendorClass, mad.ClassSA}})
-	to := mad.Addr{LID: lab.LID(t, 2), SL: 5, GID: lab.GID(2), HopLimit: 7, TrafficClass: 9, FlowLabel: 0x12345}
+	to := mad.Addr{LID: lab.LID(t, 2), SL: 5, GID: lab.GID(2), HopLimit: 7, TClass: 9, FlowLabel: 0x12345}
 	before := time.Now()
 	roundTrip(t, vendorAgent(t, 1), to, 0x201)
 	after := time.Now()
@@ -227,7 +227,7 @@ func TestLabTrafficHasBytesAndAddresses(t *testing.T) {
 	assert.Equal(t, sent[0].MAD, received[0].MAD)
 	route := snoop.Route{SLID: lab.LID(t, 1), DLID: to.LID, SrcQPN: 1, DestQPN: 1, QKey: mad.GSIQKey, PKey: 0xffff, SL: 5}
 	assert.Equal(t, route, sent[0].Route)
-	route.GRH = snoop.GRH{SGID: lab.GID(1), DGID: to.GID, HopLimit: 7, TrafficClass: 9, FlowLabel: 0x12345}
+	route.GRH = snoop.GRH{SGID: lab.GID(1), DGID: to.GID, HopLimit: 7, TClass: 9, FlowLabel: 0x12345}
 	assert.Equal(t, route, received[0].Route)
 	assert.WithinRange(t, sent[0].Time, before.Add(-time.Second), after.Add(time.Second))
 

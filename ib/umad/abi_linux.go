@@ -13,21 +13,21 @@ import (
 // Offsets in struct ib_user_mad_hdr, which precedes every MAD on a umad descriptor. The fields that go on the wire
 // are big-endian, and the others in the host's order.
 const (
-	offStatus       = 4
-	offTimeout      = 8
-	offLength       = 16
-	offQPN          = 20
-	offLID          = 28
-	offSL           = 30
-	offPathBits     = 31
-	offGRHPresent   = 32
-	offGIDIndex     = 33
-	offHopLimit     = 34
-	offTrafficClass = 35
-	offGID          = 36
-	offFlowLabel    = 52
-	offPKeyIndex    = 56
-	headerSize      = 64
+	offStatus     = 4
+	offTimeout    = 8
+	offLength     = 16
+	offQPN        = 20
+	offLID        = 28
+	offSL         = 30
+	offPathBits   = 31
+	offGRHPresent = 32
+	offGIDIndex   = 33
+	offHopLimit   = 34
+	offTClass     = 35
+	offGID        = 36
+	offFlowLabel  = 52
+	offPKeyIndex  = 56
+	headerSize    = 64
 )
 
 // A header is a struct ib_user_mad_hdr. Its agent id and its retries are always 0.
@@ -43,7 +43,7 @@ func (h *header) encode(a *mad.Addr, qpn uint32, pkeyIndex uint16, replyWithin t
 	binary.BigEndian.PutUint16(h[offLID:], uint16(a.LID))
 	binary.NativeEndian.PutUint16(h[offPKeyIndex:], pkeyIndex)
 	if !a.GID.IsZero() {
-		h[offGRHPresent], h[offGIDIndex], h[offHopLimit], h[offTrafficClass] = 1, a.GIDIndex, a.HopLimit, a.TrafficClass
+		h[offGRHPresent], h[offGIDIndex], h[offHopLimit], h[offTClass] = 1, a.GIDIndex, a.HopLimit, a.TClass
 		copy(h[offGID:], a.GID[:])
 		binary.BigEndian.PutUint32(h[offFlowLabel:], a.FlowLabel)
 	}
@@ -57,7 +57,7 @@ func (h *header) source() mad.Addr {
 	}
 	if h[offGRHPresent] != 0 {
 		a.GID = mad.GID(h[offGID:])
-		a.GIDIndex, a.HopLimit, a.TrafficClass = h[offGIDIndex], h[offHopLimit], h[offTrafficClass]
+		a.GIDIndex, a.HopLimit, a.TClass = h[offGIDIndex], h[offHopLimit], h[offTClass]
 		a.FlowLabel = binary.BigEndian.Uint32(h[offFlowLabel:])
 	}
 	return a

@@ -182,12 +182,12 @@ func TestLabField06ReplyLeavesFromTheLIDAddressed(t *testing.T) {
 
 func TestLabField06GRHCrossesTheWire(t *testing.T) {
 	ask, answer := register(t, open(t, 1), vendorAgent), register(t, open(t, 2), vendorAgent)
-	to := mad.Addr{LID: lab.LID(t, 2), GID: lab.GID(2), HopLimit: 7, TrafficClass: 0x5a, FlowLabel: 0xabcde, SL: 3}
+	to := mad.Addr{LID: lab.LID(t, 2), GID: lab.GID(2), HopLimit: 7, TClass: 0x5a, FlowLabel: 0xabcde, SL: 3}
 	require.NoError(t, ask.Send(t.Context(), request(vendorAgent, mad.MethodGet, 1, to)))
 	got := recv(t, answer)
 	assert.Equal(t, mad.Addr{
 		LID: lab.LID(t, 1), QPN: 1, SL: 3, PKey: mad.DefaultPKey,
-		GID: lab.GID(1), HopLimit: 255, TrafficClass: 0x5a, FlowLabel: 0xabcde, // the kernel gives the hop limit for a reply
+		GID: lab.GID(1), HopLimit: 255, TClass: 0x5a, FlowLabel: 0xabcde, // the kernel gives the hop limit for a reply
 	}, got.Addr)
 	got.Data[3] = byte(mad.MethodGetResp)
 	require.NoError(t, answer.Send(t.Context(), got))

@@ -107,7 +107,7 @@ func TestField06AddressHasTheKernelsLayout(t *testing.T) {
 	r := newRig(t, mad.ClassSA, files{"pkeys/1": "0x8001"})
 	to := mad.Addr{
 		LID: 0x1234, QPN: 0x56789a, SL: 5, PKey: 0x8001, PathBits: 3,
-		GID: mad.MustParseGID("fe80::2"), GIDIndex: 4, HopLimit: 6, TrafficClass: 7, FlowLabel: 0xbcdef,
+		GID: mad.MustParseGID("fe80::2"), GIDIndex: 4, HopLimit: 6, TClass: 7, FlowLabel: 0xbcdef,
 	}
 	p := packet(mad.ClassSA, mad.Size, to)
 	p.ReplyWithin = 257*time.Millisecond + 1
@@ -276,7 +276,7 @@ func FuzzHeader(f *testing.F) {
 		a := h.source()
 		again.encode(&a, a.QPN, h.pkeyIndex(), 0)
 		if a.GID.IsZero() {
-			a.GIDIndex, a.HopLimit, a.TrafficClass, a.FlowLabel = 0, 0, 0, 0
+			a.GIDIndex, a.HopLimit, a.TClass, a.FlowLabel = 0, 0, 0, 0
 		}
 		require.Equal(t, a, again.source())
 		require.Equal(t, h.pkeyIndex(), again.pkeyIndex())

@@ -35,7 +35,7 @@ func (f *Fabric) newFlight(from *node, qpn uint32, to mad.Addr, h mad.Header, da
 	}
 	if !to.GID.IsZero() {
 		s := &fl.source
-		s.GID, s.HopLimit, s.TrafficClass, s.FlowLabel = f.gid(from), to.HopLimit, to.TrafficClass, to.FlowLabel
+		s.GID, s.HopLimit, s.TClass, s.FlowLabel = f.gid(from), to.HopLimit, to.TClass, to.FlowLabel
 	}
 	if fl.to != nil {
 		fl.To, fl.source.PathBits = fl.to.index, uint8(to.LID-fl.to.lid)
