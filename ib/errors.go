@@ -67,15 +67,12 @@ func (c *Client) opError(op string, err error) error {
 }
 
 // queryCause makes an error of package sa match what a registration's would.
-func (c *Client) queryCause(err error) error {
+func queryCause(err error) error {
 	if op := (*OpError)(nil); errors.As(err, &op) {
 		err = op.Err
 	}
-	if !errors.Is(err, mad.ErrTimeout) && !errors.Is(err, mad.StatusUnsupportedAttr) {
+	if errors.Is(err, ErrPortDown) || !errors.Is(err, mad.ErrTimeout) && !errors.Is(err, mad.StatusUnsupportedAttr) {
 		return err
-	}
-	if attr, attrErr := c.port.Attr(); attrErr == nil && attr.State == mad.PortDown {
-		return fmt.Errorf("%w: %w", ErrPortDown, err)
 	}
 	return fmt.Errorf("%w: %w", ErrNoSA, err)
 }

@@ -130,7 +130,7 @@ func (c *Client) providers(ctx context.Context, filter *sa.ServiceRecord, field 
 	}
 	for r, err := range sa.GetTable(ctx, c.sa, filter, field) {
 		if err != nil {
-			return nil, c.opError(op, c.queryCause(err))
+			return nil, c.opError(op, queryCause(err))
 		}
 		found = append(found, Provider{r.GID, serviceOf(r)})
 	}

@@ -40,6 +40,8 @@ type route struct {
 	local mad.GID
 }
 
+var errNoLink = fmt.Errorf("%w: it has no link, so check the cable and the switch", mad.ErrPortDown)
+
 // saGUID is the well-known GUID at which an SA receives packets with a GRH.
 const saGUID mad.GUID = 0x0200000000000002
 
@@ -85,6 +87,11 @@ func (c *Client) Stats() mad.ClientStats { return c.mad.Stats() }
 // Close ends the calls under way with mad.ErrClosed. It undoes nothing at the SA.
 func (c *Client) Close() error { return c.mad.Close() }
 
+func (c *Client) linkIsDown() bool {
+	attr, err := c.port.Attr()
+	return err == nil && attr.State == mad.PortDown
+}
+
 func (c *Client) forgetRoute() {
 	c.mu.Lock() // or a read that began before the change could be stored after this
 	defer c.mu.Unlock()
@@ -105,7 +112,7 @@ func (c *Client) currentRoute() (*route, error) {
 	case err != nil:
 		return nil, err
 	case attr.State == mad.PortDown:
-		return nil, fmt.Errorf("%w: it has no link, so check the cable and the switch", mad.ErrPortDown)
+		return nil, errNoLink
 	case attr.State != mad.PortActive || attr.SMLID == 0:
 		return nil, fmt.Errorf("%w: no subnet manager has set it up, so check that one is running", mad.ErrPortDown)
 	}

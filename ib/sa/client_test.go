@@ -1,6 +1,7 @@
 package sa_test
 
 import (
+	"context"
 	"errors"
 	"iter"
 	"slices"
@@ -352,6 +353,56 @@ func TestField08APortWithoutAnSMFailsAtOnceAndRecovers(t *testing.T) {
 
 		pass(testfabric.ActivationTime)
 		require.NoError(t, getPath(t, f, c))
+	})
+}
+
+func TestTheFirstQueryAfterTheLinkDropsSaysSo(t *testing.T) {
+	onDefaultFabric(t, func(t *testing.T, f *testfabric.Fabric, c *sa.Client) {
+		require.NoError(t, getPath(t, f, c))
+		f.SetLink(1, false)
+		err := getPath(t, f, c)
+		require.ErrorIs(t, err, mad.ErrPortDown)
+		require.ErrorIs(t, err, mad.ErrTimeout, "the request may have been carried out")
+	})
+}
+
+func TestAPathCacheResolvesATargetNamedByGID(t *testing.T) {
+	onDefaultFabric(t, func(t *testing.T, f *testfabric.Fabric, c *sa.Client) {
+		paths := sa.NewPathCache(c, sa.PathCacheConfig{})
+		defer paths.Close()
+		class := mad.Agent{Class: 0x31, ClassVersion: 1, OUI: 0x020001}
+		client, err := mad.Dial(f.Port(1), class, mad.ClientConfig{
+			Resolve: func(ctx context.Context, gid mad.GID, pkey mad.PKey) (mad.Addr, error) {
+				path, err := paths.ByGID(ctx, gid, pkey)
+				return path.Addr(), err
+			},
+		})
+		require.NoError(t, err)
+		defer client.Close()
+
+		class.Methods = []mad.Method{mad.MethodGet}
+		front, err := f.Port(2).Register(class)
+		require.NoError(t, err)
+		back, err := f.QP(3, 23, mad.GSIQKey)
+		require.NoError(t, err)
+		server := mad.NewServer(class, mad.ServerConfig{
+			Handlers: map[mad.HandlerKey]mad.Handler{
+				{Method: mad.MethodGet, Attr: 0x10}: func(context.Context, *mad.ServerRequest, []byte) mad.Status { return 0 },
+			},
+			Redirect: func(*mad.ServerRequest) (mad.Addr, bool) { return mad.Addr{GID: f.GID(3), QPN: 23}, true },
+		})
+		go func() { _ = server.Serve(t.Context(), front) }()
+		go func() { _ = server.ServeTarget(t.Context(), back) }()
+
+		for range 2 {
+			var reply mad.Reply
+			require.NoError(t, client.Do(t.Context(), &mad.Request{To: mad.Addr{LID: f.LID(2)}, Method: mad.MethodGet, Attr: 0x10}, &reply))
+			assert.Equal(t, f.LID(3), reply.From.LID)
+			assert.EqualValues(t, 23, reply.From.QPN)
+			client.ClearRedirects()
+		}
+		assert.EqualValues(t, 2, client.Stats().Redirects)
+		assert.EqualValues(t, 1, c.Stats().Sent, "the second redirection is resolved from the cache")
 	})
 }
 

@@ -131,6 +131,8 @@ func (c *Client) failed(err error, attr mad.AttrID, body []byte, rep *Reply) err
 		c.forgetRoute()
 	}
 	switch {
+	case errors.Is(err, mad.ErrTimeout) && c.linkIsDown():
+		return fmt.Errorf("%w; %w", causeOf(err), errNoLink)
 	case c.smKey != 0 && errors.Is(err, mad.ErrTimeout):
 		return fmt.Errorf("%w; an SA may also ignore a request whose SM_Key is wrong", causeOf(err))
 	case c.smKey == 0 && attr == AttrPKeyTableRecord && status == StatusInvalid:
