@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"log"
 
+	"github.com/madrigal-ib/madrigal/ib/ibtest"
 	"github.com/madrigal-ib/madrigal/ib/mad"
-	"github.com/madrigal-ib/madrigal/internal/testfabric"
 )
 
 func ExampleParseGUID() {
@@ -22,7 +22,10 @@ func ExampleParseGUID() {
 
 // A server sends its requester to QP 23. The ports are simulated; umad.Open gives a real one.
 func Example_redirection() {
-	fabric := testfabric.New(testfabric.Config{Nodes: 3})
+	fabric, err := ibtest.NewFabric(ibtest.Config{Nodes: 3})
+	if err != nil {
+		log.Fatal(err)
+	}
 	defer fabric.Close()
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
@@ -54,7 +57,7 @@ func Example_redirection() {
 
 	req := mad.Request{To: mad.Addr{LID: serverLID}, Method: mad.MethodGet, Attr: 0x10}
 	var reply mad.Reply
-	err := client.Do(ctx, &req, &reply)
+	err = client.Do(ctx, &req, &reply)
 	var redirect *mad.RedirectError
 	if errors.As(err, &redirect) && redirect.To.LID == serverLID { // follow it only within the same port
 		if err = client.SetRedirect(req.To, redirect.To); err == nil {

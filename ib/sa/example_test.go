@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"log"
 
+	"github.com/madrigal-ib/madrigal/ib/ibtest"
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/sa"
 	"github.com/madrigal-ib/madrigal/ib/umad"
-	"github.com/madrigal-ib/madrigal/internal/testfabric"
 )
 
 func ExampleDial() {
@@ -33,8 +33,11 @@ func ExampleDial() {
 
 // simulated returns a client on a simulated subnet of three adapters, so that the examples run anywhere.
 func simulated() (client *sa.Client, stop func()) {
-	fabric := testfabric.New(testfabric.Config{Nodes: 3})
-	client, err := sa.Dial(fabric.Port(1), sa.Config{})
+	fabric, err := ibtest.NewFabric(ibtest.Config{Nodes: 3})
+	if err != nil {
+		log.Fatal(err)
+	}
+	client, err = sa.Dial(fabric.Port(1), sa.Config{})
 	if err != nil {
 		log.Fatal(err)
 	}
