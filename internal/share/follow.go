@@ -11,8 +11,12 @@ import (
 	"github.com/madrigal-ib/madrigal/internal/rundir"
 )
 
-// A member that was itself stopped finds its deadline gone, so it listens this much longer before it judges.
-const secondLook = 100 * time.Millisecond
+const (
+	// firstLook ends with a beat. Go's runtime wakes for a deadline even after it was put off, and the two then share a wake-up.
+	firstLook = 2 * beatInterval
+	// A member that was itself stopped finds its deadline gone, so it listens this much longer before it judges.
+	secondLook = takeoverTime - firstLook
+)
 
 // A remoteLink leads to an agent in another process.
 type remoteLink struct {
@@ -40,7 +44,7 @@ func (m *Member) follow(number uint64) (followed bool, err error) {
 	defer out.close()
 	defer context.AfterFunc(m.ctx, conn.Close)()
 	in := frameReader{conn: conn, limit: maxOwnerFrame}
-	patience := takeoverTime
+	patience := firstLook
 	in.beforeRead = func() { _ = conn.SetReadDeadline(time.Now().Add(patience)) }
 	in.afterRead = func() { m.keepFences(conn.Passed()) }
 	m.mark(true) // descriptors on their way to us count too
@@ -57,7 +61,7 @@ func (m *Member) follow(number uint64) (followed bool, err error) {
 			m.log.Warn("the port's agent is silent; taking over", "epoch", number)
 			m.suspect = number
 		}
-		if patience = takeoverTime; errors.Is(err, errBadFrame) {
+		if patience = firstLook; errors.Is(err, errBadFrame) {
 			return followed, runDirError(fmt.Errorf("the port's agent sent a %w", err))
 		} else if err != nil {
 			break
