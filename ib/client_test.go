@@ -174,3 +174,48 @@ func TestCloseOutwaitsASlowSAThatKeepsAnswering(t *testing.T) {
 		})
 	}
 }
+
+func TestCloseOutwaitsASlowSAThatIsBusyWithADeadClientsRecords(t *testing.T) {
+	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
+		c := w.start(1)
+		must(c.Join(t.Context(), creatable(1)))(t)
+		w.leaveBehind(300, func() { w.SetSACapacity(5, 0) })
+
+		require.NoError(t, c.Close())
+		require.Zero(t, w.Totals())
+	})
+}
+
+func TestCloseGivesUpOnAnSAThatIgnoresADeadClientsDeletes(t *testing.T) {
+	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
+		c := w.start(1)
+		w.leaveBehind(1, func() { w.SetFaults(testfabric.Faults{Busy: 1, Attr: sa.AttrMCMemberRecord}) })
+		defer time.AfterFunc(time.Hour, func() { w.SetFaults(testfabric.Faults{}) }).Stop()
+
+		began := time.Now()
+		require.ErrorIs(t, c.Close(), ib.ErrNoSA)
+		require.Equal(t, 5*time.Second, time.Since(began))
+	})
+}
+
+func TestShutdownOutlivesItsOwnAgent(t *testing.T) {
+	for name, endEpoch := range map[string]func(w *world){
+		"another client takes over": func(w *world) { w.start(1, ib.WithOwnership()) },
+		"the folder is deleted":     func(w *world) { w.folders[1].Wipe() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
+				c := w.start(1)
+				w.leaveBehind(100, func() { w.SetSACapacity(10, 0) })
+				defer time.AfterFunc(time.Second, func() { endEpoch(w) }).Stop()
+				ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+				defer cancel()
+
+				require.NoError(t, c.Shutdown(ctx))
+				require.NoError(t, ctx.Err())
+				pass(time.Minute)
+				require.Zero(t, w.Totals())
+			})
+		})
+	}
+}

@@ -41,6 +41,17 @@ func (w *world) start(node int, opts ...ib.Option) *host.Process {
 	return p
 }
 
+// leaveBehind has a client of node 1 join groups and die.
+func (w *world) leaveBehind(groups int, beforeDeath func()) {
+	dead := w.start(1)
+	for n := range groups {
+		must(dead.Join(w.t.Context(), creatable(1000+n)))(w.t)
+	}
+	beforeDeath()
+	dead.Kill()
+	pass(10 * time.Millisecond)
+}
+
 // pass lets simulated time go by.
 func pass(d time.Duration) {
 	time.Sleep(d)

@@ -71,7 +71,8 @@ type Agent struct {
 	// releases wait here for their key's Delete.
 	releases     map[*entry][]release
 	deletesAfter moment
-	progress     chan struct{} // closed, if there is one, when a job ends or an outage starts
+	progress     chan struct{} // closed, if there is one, when a job ends, an outage starts or the agent closes
+	drainedAt    time.Time     // when the SA last answered for a released record
 
 	schedule
 	reach
@@ -131,6 +132,7 @@ func (a *Agent) Close() {
 	}
 	a.closed = true
 	a.stopTimer()
+	a.noteProgress()
 	a.closeReports()
 	a.mu.Unlock()
 	a.stop()

@@ -5,9 +5,10 @@ import (
 	"time"
 )
 
-// Drain waits until every released record is deleted, or the SA is known to be out of reach, or ctx ends. With a
-// patience, it also gives up when nothing finishes for that long. It returns how many records are left to delete.
-func (a *Agent) Drain(ctx context.Context, patience time.Duration) int {
+// Drain waits until every released record is deleted, or the SA is known to be out of reach, or ctx ends, or the agent
+// is closed. With a patience, it also gives up when the SA has answered for no released record for that long, counting
+// from since at the earliest. It returns how many records are left to delete.
+func (a *Agent) Drain(ctx context.Context, patience time.Duration, since time.Time) int {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	var doomed []*entry
@@ -16,12 +17,18 @@ func (a *Agent) Drain(ctx context.Context, patience time.Duration) int {
 			doomed = append(doomed, e)
 		}
 	}
-	for stalled := false; len(doomed) > 0; {
+	for len(doomed) > 0 {
 		if !a.deleting(doomed[0]) {
 			doomed = doomed[1:]
 			continue
 		}
-		if stalled || a.outage != nil {
+		var wait time.Duration
+		if patience > 0 {
+			if wait = patience - min(time.Since(since), time.Since(a.drainedAt)); wait <= 0 {
+				break
+			}
+		}
+		if a.closed || a.outage != nil || ctx.Err() != nil {
 			break
 		}
 		if a.progress == nil {
@@ -29,7 +36,7 @@ func (a *Agent) Drain(ctx context.Context, patience time.Duration) int {
 		}
 		progress := a.progress
 		a.mu.Unlock()
-		stalled = !Await(ctx, progress, patience)
+		Await(ctx, progress, wait)
 		a.mu.Lock()
 	}
 	left := 0

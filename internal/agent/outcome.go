@@ -29,6 +29,9 @@ func (w *worker) conclude(o outcome, before sides, began moment) {
 	answered := o.err == nil || refused
 	if w.noteStragglers(answered); answered {
 		e.unheard, a.knocks = false, 0
+		if j.op == opDelete || len(e.holds) == 0 {
+			a.drainedAt = time.Now()
+		}
 	}
 	if j.op == opSet && !w.unanswered && (errors.Is(o.err, errObsolete) || refused && !errors.Is(o.err, mad.ErrMalformed)) {
 		e.maybe = before.maybe // never delete what we never set: it may be the kernel's

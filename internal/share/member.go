@@ -191,16 +191,10 @@ func (m *Member) Close(ctx context.Context, patience time.Duration) error {
 	return m.closeErr
 }
 
-func (m *Member) close(ctx context.Context, patience time.Duration) (err error) {
-	stalled := !m.awaitReleases(ctx, m.releaseAll(), patience)
-	m.mu.Lock()
-	o, owes := m.owner, m.owes
-	m.mu.Unlock()
-	if o != nil {
-		err = o.finish(ctx, patience, stalled)
-	} else if owes {
-		err = fmt.Errorf("%w: no agent was reached, so the SA may still have released registrations; %s",
-			cmp.Or(ctx.Err(), agent.ErrRunDir), nextAgentDeletes)
+func (m *Member) close(ctx context.Context, patience time.Duration) error {
+	err := m.finish(ctx, patience, m.releaseAll())
+	for errors.Is(err, agent.ErrSuperseded) {
+		err = m.finish(ctx, patience, []chan struct{}{m.askForAgent()})
 	}
 	m.stop()
 	<-m.ended
@@ -211,8 +205,36 @@ func (m *Member) close(ctx context.Context, patience time.Duration) (err error) 
 	return err
 }
 
-// awaitReleases reports whether all were acknowledged. They finish in any order, so a stall is judged by their count.
-func (m *Member) awaitReleases(ctx context.Context, acknowledgements []chan struct{}, patience time.Duration) bool {
+// finish waits for the agent's acknowledgements and then, in the owner, for all other Deletes.
+func (m *Member) finish(ctx context.Context, patience time.Duration, acknowledgements []chan struct{}) error {
+	progressed := m.awaitReleases(ctx, acknowledgements, patience)
+	m.mu.Lock()
+	o, owes := m.owner, m.owes
+	m.mu.Unlock()
+	if o != nil {
+		return o.finish(ctx, patience, progressed)
+	} else if owes {
+		return fmt.Errorf("%w: no agent was reached, so the SA may still have released registrations; %s",
+			cmp.Or(ctx.Err(), agent.ErrRunDir), nextAgentDeletes)
+	}
+	return nil
+}
+
+// askForAgent is for an owner whose epoch ended with Deletes to do. It releases a serial that no hold has, which the
+// next agent acknowledges at once.
+func (m *Member) askForAgent() chan struct{} {
+	const unused = 0
+	done := make(chan struct{})
+	m.mu.Lock()
+	m.releasing[unused], m.owes = done, !m.attached
+	m.mu.Unlock()
+	m.sendReleases(unused)
+	return done
+}
+
+// awaitReleases waits until all are acknowledged or they stall, and returns when the last one was. They finish in any
+// order, so a stall is judged by their count.
+func (m *Member) awaitReleases(ctx context.Context, acknowledgements []chan struct{}, patience time.Duration) time.Time {
 	left, progressed := len(acknowledgements), time.Now()
 	for _, done := range acknowledgements {
 		for !agent.Await(ctx, done, patience/10) {
@@ -222,22 +244,22 @@ func (m *Member) awaitReleases(ctx context.Context, acknowledgements []chan stru
 			}
 			m.mu.Unlock()
 			if ctx.Err() != nil || time.Since(progressed) >= patience {
-				return false
+				return progressed
 			}
 		}
 	}
-	return true
+	return time.Now()
 }
 
-// finish deletes what nobody holds before the owner leaves, unless the wait for that has stalled already.
-func (o *owner) finish(ctx context.Context, patience time.Duration, stalled bool) error {
+// finish deletes what nobody holds before the owner leaves. It returns agent.ErrSuperseded if the epoch ends first.
+func (o *owner) finish(ctx context.Context, patience time.Duration, progressed time.Time) error {
 	o.reap()
-	if stalled {
-		patience = 1
-	}
-	left := o.agent.Drain(ctx, patience)
+	left := o.agent.Drain(ctx, patience, progressed)
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	if left > 0 && o.ctx.Err() != nil {
+		return agent.ErrSuperseded
+	}
 	if left == 0 || len(o.peers) > 0 {
 		return nil
 	}
