@@ -253,3 +253,14 @@ func TestLateSetOfADeadAgentIsUndoneAfterASecondHandOver(t *testing.T) {
 		require.Zero(t, w.Totals())
 	})
 }
+
+func TestJoinDoesNotQueueBehindADeadClientsDeletes(t *testing.T) {
+	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
+		c := w.start(1)
+		w.leaveBehind(1000, func() { w.SetSACapacity(100, 0) })
+
+		began := time.Now()
+		must(c.Join(t.Context(), creatable(1)))(t)
+		require.Less(t, time.Since(began), time.Second)
+	})
+}

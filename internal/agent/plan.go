@@ -69,7 +69,9 @@ func (a *Agent) plan(e *entry, now moment) (j job, due moment) {
 
 	if j.parts = a.unwanted(e); j.parts != 0 {
 		if now >= a.deletesAfter {
-			j.op = opDelete
+			if j.op = opDelete; e.key.Kind != Inform { // those are few, and may be doubling Reports
+				j.lane = laneLeaving
+			}
 			return j, 0
 		}
 		later(a.deletesAfter)

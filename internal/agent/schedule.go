@@ -16,13 +16,18 @@ const (
 	laneRestoring
 	// laneWaiting has what may need a creator elsewhere, and so goes last.
 	laneWaiting
+	// laneLeaving has the Deletes, of which one client's end can bring very many.
+	laneLeaving
 	laneCount
 )
+
+// turns are served in rotation, so that none starves another. Within one, the first lane goes first.
+var turns = [...][]lane{{laneUrgent}, {laneRestoring, laneWaiting}, {laneLeaving}}
 
 // A schedule orders the agent's work. An idle one has at most one goroutine.
 type schedule struct {
 	lanes   [laneCount]list.List
-	turn    uint
+	turn    int
 	workers int
 	// starting are the workers that have yet to take their first job.
 	starting int
@@ -52,21 +57,23 @@ func (s *schedule) place(e *entry, j job, due moment) {
 	}
 }
 
-func (s *schedule) queued() int {
-	return s.lanes[laneUrgent].Len() + s.lanes[laneRestoring].Len() + s.lanes[laneWaiting].Len()
+func (s *schedule) queued() (n int) {
+	for l := range s.lanes {
+		n += s.lanes[l].Len()
+	}
+	return n
 }
 
-// next takes turns between callers and recovery, so that neither starves the other.
+// next takes an entry from the next turn that has one.
 func (s *schedule) next() *entry {
-	order := [...]lane{laneUrgent, laneRestoring, laneWaiting}
-	if s.turn++; s.turn%2 == 0 {
-		order = [...]lane{laneRestoring, laneWaiting, laneUrgent}
-	}
-	for _, l := range order {
-		if front := s.lanes[l].Front(); front != nil {
-			e, _ := front.Value.(*entry)
-			unlink(&s.lanes[l], &e.queued)
-			return e
+	for range turns {
+		s.turn = (s.turn + 1) % len(turns)
+		for _, l := range turns[s.turn] {
+			if front := s.lanes[l].Front(); front != nil {
+				e, _ := front.Value.(*entry)
+				unlink(&s.lanes[l], &e.queued)
+				return e
+			}
 		}
 	}
 	return nil
