@@ -38,6 +38,9 @@ func (o *outbox) send(f *frame) {
 	if o.closed {
 		return
 	}
+	if f.verb == verbRelease { // its hold may have been made on an earlier connection
+		o.holds = min(o.holds+1, agent.MaxHoldsPerClient)
+	}
 	o.pending = f.appendTo(o.pending)
 	if len(o.pending) > backlogBase+o.holds*backlogPerHold {
 		o.closed, o.pending = true, nil

@@ -191,3 +191,22 @@ func TestStatusLeavesOutADeadClientWhoseConnectionIsStillOpen(t *testing.T) {
 		require.Zero(t, s.Totals())
 	})
 }
+
+func TestMemberCanRepeatAsManyReleasesAsItCanHaveHolds(t *testing.T) {
+	stage(t, func(t *testing.T, s *scene) {
+		listener, err := s.folder.Listen("socket.1")
+		require.NoError(t, err)
+		defer listener.Close()
+		l := remoteLink{out: &outbox{conn: s.dial().conn}}
+		defer l.out.close()
+		for serial := range uint64(agent.MaxHoldsPerClient) {
+			l.Release(serial)
+		}
+		conn, err := listener.Accept()
+		require.NoError(t, err)
+		in := frameReader{conn: conn, limit: maxMemberFrame}
+		for f := new(frame); f.serial < agent.MaxHoldsPerClient-1; {
+			require.NoError(t, in.next(f))
+		}
+	})
+}
