@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"encoding/binary"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -19,6 +20,13 @@ func TestHoldBeyondALimitIsRefused(t *testing.T) {
 				c.holds[serial] = nil
 			}
 		},
+		"262144 registrations on one port": func(a *Agent, _ *client) {
+			var key Key
+			for n := range uint32(MaxEntries - 1) {
+				binary.BigEndian.PutUint32(key.ID[:], n)
+				a.entries[key] = nil
+			}
+		},
 		"1048576 holds on one port": func(a *Agent, _ *client) { a.holds = MaxHolds - 1 },
 	} {
 		a := &Agent{entries: map[Key]*entry{}, clients: map[ClientID]*client{}}
@@ -28,6 +36,10 @@ func TestHoldBeyondALimitIsRefused(t *testing.T) {
 		require.NoError(t, a.admit(c, last, wish, false))
 		a.addHold(c, last, wish)
 		err := a.admit(c, last+1, wish, false)
+		if len(a.entries) == MaxEntries {
+			require.NoError(t, err, "another hold of a known record takes no entry")
+			err = a.admit(c, last+1, InformWish(65), false)
+		}
 		require.ErrorIs(t, err, ErrLimit)
 		require.ErrorContains(t, err, "at most "+text)
 	}
