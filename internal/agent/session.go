@@ -80,6 +80,7 @@ func (s *Session) Hold(serial uint64, w Wish, last State) {
 		h = a.addHold(s.client, serial, w)
 	}
 	e := h.entry
+	wasGranted, before := h.granted, e.claimable()
 	h.claimed, h.granted, h.told = true, false, State{}
 	if last.Established() {
 		e.establish(h)
@@ -95,8 +96,22 @@ func (s *Session) Hold(serial uint64, w Wish, last State) {
 	if e.tries == 0 {
 		e.retryAt = 0
 	}
+	if wasGranted && h.granted && e.claimable() == before {
+		h.tell(a.stateOf(h)) // a review visits every holder, and after a takeover every holder comes here
+		return
+	}
 	a.review(e)
 }
+
+// claimable is all of an entry that the claim of a granted hold can change.
+type claimable struct {
+	maybe   Parts
+	flags   Flags
+	record  string
+	retryAt moment
+}
+
+func (e *entry) claimable() claimable { return claimable{e.maybe, e.flags, e.record, e.retryAt} }
 
 // admit checks a new hold, and records it.
 func (a *Agent) admit(c *client, serial uint64, w Wish, granted bool) error {

@@ -44,3 +44,24 @@ func TestHoldBeyondALimitIsRefused(t *testing.T) {
 		require.ErrorContains(t, err, "at most "+text)
 	}
 }
+
+// told keeps the last state that a client heard.
+type told struct {
+	Listener
+	State
+}
+
+func (l *told) Changed(_ uint64, s State) { l.State = s }
+
+// After a takeover every client claims its holds, which must not cost the square of their number.
+func TestClaimThatBringsNoNewsLooksAtNoOtherHold(t *testing.T) {
+	wish := InformWish(64)
+	a := &Agent{entries: map[Key]*entry{}, informs: map[uint16]*entry{}, clients: map[ClientID]*client{}}
+	a.replay([]Line{{OpHold, 1, 1, wish}, {OpHold, 2, 1, wish}})
+	e := a.entries[wish.Key]
+	e.confirmed, e.retryAt, e.holds[0] = whole, 0, nil
+
+	var second told
+	require.NotPanics(t, func() { a.Attach(2, &second).Hold(1, wish, State{Status: Held}) })
+	require.Equal(t, Held, second.Status)
+}

@@ -3,6 +3,7 @@ package share
 import (
 	"errors"
 	"io/fs"
+	"sync"
 	"time"
 
 	"github.com/madrigal-ib/madrigal/internal/agent"
@@ -126,6 +127,9 @@ func (m *Member) elect() error {
 
 // survey finds the newest epoch, and claims the next unless its owner is alive and not suspected.
 func (m *Member) survey() (top uint64, alive bool, err error) {
+	if m.rulerStands() {
+		return m.reign, true, nil
+	}
 	folder := m.cfg.Folder
 	if err := folder.Prepare(); err != nil {
 		return 0, false, err
@@ -156,6 +160,20 @@ func (m *Member) survey() (top uint64, alive bool, err error) {
 		observer.Close()
 	}
 	return top, false, m.claim(max(top, m.last, highest(names, journalPrefix, socketPrefix)) + 1)
+}
+
+// rulerStands reports whether the last survey still holds. It spares a listing, which grows with the number of
+// clients: a crowd that repeated it would starve the owner that it waits for, and then depose it.
+func (m *Member) rulerStands() bool {
+	if m.ruler == nil || m.reign == m.suspect || !m.ruler.Locked() {
+		return false
+	}
+	observer, err := m.cfg.Folder.Observe(numbered(epochPrefix, m.reign)) // a successor unlinks it
+	if err != nil {
+		return false
+	}
+	observer.Close()
+	return m.ensureLock() == nil
 }
 
 func (m *Member) claim(number uint64) (err error) {
@@ -218,9 +236,14 @@ func (m *Member) rule() error {
 		return err
 	}
 	m.log.Info("running the port's agent", "epoch", m.last)
-	m.attach(localLink{o.agent.Attach(m.id, fencedListener{m, e}), o}, o)
-	m.settle()
+	// This member's claims take turns with all the others', and the beats cannot wait for that.
+	var attaching sync.WaitGroup
+	attaching.Go(func() {
+		m.attach(localLink{o.agent.Attach(m.id, fencedListener{m, e}), o}, o)
+		m.settle()
+	})
 	o.run()
+	attaching.Wait()
 	m.detach()
 	orphaned := false
 	if o.epoch.current(); isClosed(o.epoch.over) {

@@ -68,3 +68,27 @@ func TestCloseWithoutAnAgentSaysThatRecordsAreLeft(t *testing.T) {
 		require.ErrorIs(t, m.Close(t.Context(), ClosePatience), agent.ErrRunDir)
 	})
 }
+
+// A listing costs as much as there are clients, so a crowd that repeats it starves the owner that it waits for.
+func TestWaitingForAStartingOwnerListsTheFolderOnce(t *testing.T) {
+	stage(t, func(t *testing.T, s *scene) {
+		_, err := s.folder.Lock("epoch.1", nil)
+		require.NoError(t, err)
+		var listings atomic.Int32
+		folder := s.memory.Process()
+		folder.Step = func(op string) {
+			if op == "list" {
+				listings.Add(1)
+			}
+		}
+		m := joinFolder(t, s.Fabric, folder)
+		pass(time.Second)
+		require.EqualValues(t, 1, listings.Load())
+
+		successor, err := claimEpoch(s.folder, 2)
+		require.NoError(t, err)
+		successor.close()
+		pass(2 * longestPause)
+		require.True(t, m.Stats().Owner, "it still sees at once that the epoch is over")
+	})
+}

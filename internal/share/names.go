@@ -24,7 +24,10 @@ func numbered(prefix string, n uint64) string { return prefix + strconv.FormatUi
 // numberOf returns 0 for a name that numbered did not make with this prefix.
 func numberOf(name, prefix string) uint64 {
 	digits, ok := strings.CutPrefix(name, prefix)
-	if n, err := strconv.ParseUint(digits, 10, 63); ok && err == nil && digits[0] != '0' {
+	if !ok {
+		return 0
+	}
+	if n, err := strconv.ParseUint(digits, 10, 63); err == nil && digits[0] != '0' {
 		return n
 	}
 	return 0

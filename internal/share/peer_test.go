@@ -2,8 +2,10 @@ package share
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io"
+	"sync"
 	"testing"
 	"time"
 
@@ -11,6 +13,7 @@ import (
 
 	"github.com/madrigal-ib/madrigal/internal/agent"
 	"github.com/madrigal-ib/madrigal/internal/rundir"
+	"github.com/madrigal-ib/madrigal/internal/testfabric"
 )
 
 // A rawMember speaks to the first epoch's owner frame by frame.
@@ -209,4 +212,35 @@ func TestMemberCanRepeatAsManyReleasesAsItCanHaveHolds(t *testing.T) {
 			require.NoError(t, in.next(f))
 		}
 	})
+}
+
+// This runs in real time, since a bubble's clock stands still while a goroutine waits for a mutex.
+func TestNewOwnerBeatsWhileItClaimsItsOwnHolds(t *testing.T) {
+	s := &scene{Fabric: testfabric.New(testfabric.Config{}), t: t}
+	t.Cleanup(func() { require.NoError(t, s.Close()) })
+	s.folder = s.memory.Process()
+	listening, proceed := make(chan struct{}), make(chan struct{})
+	awaitTest := sync.OnceFunc(func() {
+		close(listening)
+		<-proceed
+	})
+	folder := s.memory.Process()
+	folder.Step = func(op string) {
+		if op == "replace journal.1" {
+			awaitTest()
+		}
+	}
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	m := Join(ended, Config{Port: s.Port(1), Folder: folder})
+	defer func() { require.NoError(t, m.Close(t.Context(), 0)) }()
+	<-listening
+	m.sendMu.Lock() // stands for very many claims, in turn with those of every other client
+	defer m.sendMu.Unlock()
+	close(proceed)
+
+	r := s.greet()
+	r.await(verbBeat) // comes with the Welcome
+	require.NoError(t, r.conn.SetReadDeadline(time.Now().Add(takeoverTime)))
+	r.await(verbBeat)
 }
