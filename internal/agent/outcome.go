@@ -25,7 +25,7 @@ type sides struct{ confirmed, maybe Parts }
 func (w *worker) conclude(o outcome, before sides, began moment) {
 	a, e, j := w.agent, w.entry, &w.job
 	refused := o.err != nil && (refusedBySA(o.err) || errors.Is(o.err, ErrConflict) || errors.Is(o.err, ErrNoGroup) ||
-		errors.Is(o.err, mad.ErrMalformed) || isBlocked(o.err))
+		errors.Is(o.err, mad.ErrMalformed) || isBlocked(o.err) || errors.Is(o.err, errDeaf))
 	answered := o.err == nil || refused
 	if w.noteStragglers(answered); answered {
 		e.unheard, a.knocks = false, 0
@@ -54,7 +54,7 @@ func (w *worker) conclude(o outcome, before sides, began moment) {
 			a.askForWitnesses()
 		}
 	case refused:
-		a.setRefused(e, j, AsFault(o.err))
+		a.setRefused(e, j, o.err)
 	default:
 		a.setConfirmed(e, j, o, began)
 	}
@@ -109,7 +109,8 @@ func (a *Agent) expireLease(e *entry, now moment) bool {
 // isBlocked reports whether err is the Report method being taken.
 func isBlocked(err error) bool { return errors.Is(err, mad.ErrMethodInUse) }
 
-func (a *Agent) setRefused(e *entry, j *job, why *Fault) {
+func (a *Agent) setRefused(e *entry, j *job, err error) {
+	why := AsFault(err)
 	missing := errors.Is(why, ErrNoGroup)
 	if missing && e.confirmed != 0 {
 		a.foundMissing(e)
@@ -122,8 +123,9 @@ func (a *Agent) setRefused(e *entry, j *job, why *Fault) {
 			e.retryAt = a.now() + blockedRetry
 		}
 	}
+	passing := missing || isBlocked(why) || errors.Is(why, sa.StatusNoResources) || errors.Is(err, errDeaf)
 	switch {
-	case errors.Is(why, ErrHeldByFrozen), j.restoring && (missing || isBlocked(why) || errors.Is(why, sa.StatusNoResources)):
+	case errors.Is(why, ErrHeldByFrozen), j.restoring && passing:
 		wait()
 	case j.restoring:
 		a.log.Warn("cannot restore a registration", "key", e.key, "err", why)

@@ -18,6 +18,9 @@ const (
 	maxTwins   = 256
 )
 
+// errDeaf is a failure on this host, such as a want of descriptors, which says nothing of the SA.
+var errDeaf = errors.New("cannot receive Reports")
+
 // A Report is a notice as the SA sent it. The SA repeats one whose answer it missed, with the same TID; the
 // Listener gets every copy, so that it can tell them across a change of agent too.
 type Report struct {
@@ -53,8 +56,10 @@ func (a *Agent) openReports() error {
 		return reword(ErrHeldByFrozen.Error(), err)
 	case isBlocked(err):
 		return reword("a program that does not share this agent receives the port's Reports; end it, or give both one run directory", err)
+	case errors.Is(err, mad.ErrPortGone), errors.Is(err, mad.ErrPortDown), errors.Is(err, mad.ErrClosed), errors.Is(err, ErrSuperseded):
+		return err // every request meets these, so they are an outage
 	case err != nil:
-		return err
+		return fmt.Errorf("%w: %w", errDeaf, cause(err))
 	}
 	a.reports.transport = t
 	a.running.Go(func() { a.receiveReports(t) })
@@ -98,7 +103,7 @@ func (a *Agent) reportsFailed(t mad.Transport, err error) {
 		return
 	}
 	a.closeReports()
-	a.loseAll(Inform, AsFault(fmt.Errorf("cannot receive Reports: %w", cause(err))))
+	a.loseAll(Inform, AsFault(fmt.Errorf("%w: %w", errDeaf, cause(err))))
 }
 
 func (a *Agent) fanOut(r Report) {
