@@ -18,10 +18,12 @@ import (
 	"github.com/madrigal-ib/madrigal/internal/testfabric/lab"
 )
 
-// labEventBound is how soon after the SA's first answer all must be back, where there was an event. The promised 3 s
-// can be demanded only of a guest that has a processor to itself.
+// labStrict demands what only a guest with a processor to itself can keep to.
+var labStrict = os.Getenv("LAB_STRICT") != ""
+
+// labEventBound is how soon after the SA's first answer all must be back, where there was an event.
 func labEventBound() time.Duration {
-	if os.Getenv("LAB_STRICT") != "" {
+	if labStrict {
 		return 3 * time.Second
 	}
 	return 20 * time.Second

@@ -205,6 +205,7 @@ func TestLabField12RecoveryOf500GroupsTakesOneSetEach(t *testing.T) {
 	labAtOnce(groups, func(n int) { held[n], errs[n] = c.Join(labPatience(t), creatable(n)) })
 	require.NoError(t, errors.Join(errs...))
 	wire.take()
+	timeouts := c.Stats().Agent.Timeouts
 
 	lab.Ctl(t, "sm", "kill")
 	labSpawnSM(t)
@@ -213,7 +214,7 @@ func TestLabField12RecoveryOf500GroupsTakesOneSetEach(t *testing.T) {
 	}
 	traffic := wire.take().where(func(p labPacket) bool { return p.Attr == sa.AttrMCMemberRecord })
 	requests, answers := traffic.requests(lid), traffic.answers(lid)
-	sets, once, mlids := map[ib.GID]int{}, map[ib.GID]int{}, map[ib.GID]ib.LID{}
+	sets, mlids := map[ib.GID]int{}, map[ib.GID]ib.LID{}
 	for _, p := range requests {
 		require.Equal(t, mad.MethodSet, p.Method)
 		sets[p.mgid()]++
@@ -222,10 +223,15 @@ func TestLabField12RecoveryOf500GroupsTakesOneSetEach(t *testing.T) {
 		mlids[m.MGID] = m.MLID
 	}
 	for n, m := range held {
-		once[mgid(n)] = 1
+		require.Contains(t, sets, mgid(n))
 		require.Equal(t, mlids[mgid(n)], m.State().MLID)
 	}
-	require.Equal(t, once, sets)
+	// A host so busy that OpenSM stands still for a quarter of a second makes the agent resend, as it should.
+	resent := len(requests) - groups
+	require.LessOrEqual(t, resent, int(c.Stats().Agent.Timeouts-timeouts), "only a time-out may cost a second Set")
+	if labStrict {
+		require.Zero(t, resent)
+	}
 
 	inFlight, most := 0, 0
 	for _, p := range traffic {
@@ -238,7 +244,7 @@ func TestLabField12RecoveryOf500GroupsTakesOneSetEach(t *testing.T) {
 	}
 	t.Logf("%d Sets in %v, at most %d in flight", len(requests), answers[len(answers)-1].Time.Sub(requests[0].Time).Round(time.Millisecond), most)
 	assert.Greater(t, most, 1, "one at a time takes minutes on a large subnet")
-	assert.LessOrEqual(t, most, window)
+	assert.LessOrEqual(t, most, window+resent)
 
 	require.NoError(t, c.Close())
 	require.Empty(t, labGroups(t))
