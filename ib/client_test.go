@@ -137,6 +137,21 @@ func TestCloseReleasesEverythingAndEndsCallsUnderWay(t *testing.T) {
 	})
 }
 
+func TestShutdownThatIsCutShortDoesNotBlameTheSA(t *testing.T) {
+	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
+		c := w.start(1)
+		holdTrio(t, c.Client)
+		w.SetNodeFaults(1, testfabric.Faults{Delay: 10 * time.Millisecond})
+		ctx, cancel := context.WithCancel(t.Context())
+		cancel()
+		err := c.Shutdown(ctx)
+		require.ErrorIs(t, err, context.Canceled)
+		require.NotErrorIs(t, err, ib.ErrNoSA)
+		require.NotContains(t, err.Error(), "\n")
+		w.start(1)
+	})
+}
+
 func TestCloseInAnOutageSaysWhatIsLeftAndTheNextOpenClearsIt(t *testing.T) {
 	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
 		c := w.start(1)
@@ -145,7 +160,7 @@ func TestCloseInAnOutageSaysWhatIsLeftAndTheNextOpenClearsIt(t *testing.T) {
 		began := time.Now()
 		err := c.Close()
 		require.ErrorIs(t, err, ib.ErrNoSA)
-		require.ErrorContains(t, err, "3 released registrations")
+		require.ErrorContains(t, err, "released registrations (3)")
 		require.Less(t, time.Since(began), 6*time.Second)
 
 		w.SetNodeFaults(1, testfabric.Faults{})

@@ -430,7 +430,7 @@ func TestLastCloseSaysWhatItLeftAndASecondShutdownCutsItShort(t *testing.T) {
 		defer cancel()
 		start := time.Now()
 		require.ErrorContains(t, a.Shutdown(ctx), "ibsa gc")
-		require.ErrorIs(t, <-first, ib.ErrNoSA)
+		require.ErrorIs(t, <-first, context.Canceled)
 		require.Equal(t, time.Millisecond, time.Since(start))
 
 		r.SetFaults(testfabric.Faults{})

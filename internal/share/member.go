@@ -267,5 +267,12 @@ func (o *owner) finish(ctx context.Context, patience time.Duration, progressed t
 	if o.member.cfg.Unshared {
 		remedy = "nothing will delete them, since this client shares no journal"
 	}
-	return errors.Join(fmt.Errorf("%w, and may still have %d released registrations; %s", agent.ErrNoSA, left, remedy), ctx.Err())
+	return fmt.Errorf("%w, so it may still have released registrations (%d); %s", whyUndrained(ctx), left, remedy)
+}
+
+func whyUndrained(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return fmt.Errorf("%w before the SA had answered", err)
+	}
+	return agent.ErrNoSA
 }
