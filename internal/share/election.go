@@ -15,6 +15,8 @@ const (
 	retryTime = time.Second
 	// longestPause is the most that a member waits between two looks at an owner that has not taken it in.
 	longestPause = 50 * time.Millisecond
+	// maxSlowStarts caps the doubling of the time that a new owner gets to greet a member.
+	maxSlowStarts = 4
 )
 
 // election is a member's knowledge of who owns the port.
@@ -24,6 +26,9 @@ type election struct {
 	locks []rundir.Lock
 	// last is the newest epoch that this member has been part of, and suspect one whose owner seems to be stopped.
 	last, suspect uint64
+	// slowStarts counts the owners in a row that kept this member waiting and never greeted it. A slow one cannot be
+	// told from a stopped one, so each doubles the next one's time. Otherwise all might depose each other for ever.
+	slowStarts int
 	// fences are the last owner's transports, and ruler watches the lock of its epoch, which is reign.
 	fences []rundir.Fence
 	ruler  rundir.Observer
@@ -95,6 +100,7 @@ func (m *Member) mark(on bool) {
 func (m *Member) elect() error {
 	var awaited uint64
 	var since time.Time
+	var slowStarts int // before the awaited epoch
 	vanished := 0
 	for pause := time.Millisecond; m.claimed == nil; pause = min(2*pause, longestPause) {
 		top, alive, err := m.survey()
@@ -105,16 +111,19 @@ func (m *Member) elect() error {
 			return runDirError(err)
 		case alive:
 			if top != awaited {
-				awaited, since = top, time.Now()
+				awaited, since, slowStarts = top, time.Now(), m.slowStarts
 			}
-			again := top == m.last
-			if followed, err := m.follow(top); followed || err != nil {
+			again, grace := top == m.last, takeoverTime<<slowStarts
+			if followed, err := m.follow(top, grace); followed || err != nil {
 				if again && m.claimed == nil {
 					m.pause(longestPause) // an owner that keeps closing the connection must not make us spin
 				}
 				return err
 			}
-			if time.Since(since) > takeoverTime {
+			if time.Since(since) > grace/2 { // another member may be the one to depose it
+				m.slowStarts = min(slowStarts+1, maxSlowStarts)
+			}
+			if time.Since(since) > grace {
 				m.suspect = top
 			}
 		}

@@ -1,7 +1,9 @@
 package share
 
 import (
+	"context"
 	"io/fs"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -90,5 +92,30 @@ func TestWaitingForAStartingOwnerListsTheFolderOnce(t *testing.T) {
 		successor.close()
 		pass(2 * longestPause)
 		require.True(t, m.Stats().Owner, "it still sees at once that the epoch is over")
+	})
+}
+
+func TestOwnersThatAreSlowToStartDoNotDeposeEachOtherForEver(t *testing.T) {
+	stage(t, func(t *testing.T, s *scene) {
+		first := joinFolder(t, s.Fabric, s.memory.Process())
+		var members []*Member
+		for n := range 3 {
+			folder := s.memory.Process()
+			folder.Step = func(op string) {
+				if strings.HasPrefix(op, "read journal.") {
+					time.Sleep(3 * takeoverTime) // as for a huge journal on a busy host
+				}
+			}
+			members = append(members, joinFolder(t, s.Fabric, folder))
+			acquire(t, members[n], groupWish(t, n))
+		}
+		require.NoError(t, first.Close(t.Context(), ClosePatience))
+
+		ctx, cancel := context.WithTimeout(t.Context(), 10*takeoverTime)
+		defer cancel()
+		for _, m := range members {
+			require.NoError(t, m.Acquire(ctx, groupWish(t, 9), new(Handle), nil))
+		}
+		require.Len(t, s.Groups(), 4)
 	})
 }

@@ -34,8 +34,9 @@ func (l *remoteLink) Synced()               { l.out.send(&frame{verb: verbSynced
 func (l *remoteLink) Release(serial uint64) { l.out.send(&frame{verb: verbRelease, serial: serial}) }
 func (l *remoteLink) askStatus()            { l.out.send(&frame{verb: verbStatus}) }
 
-// follow is a member of an epoch until the connection ends. followed is false if the owner never took it in.
-func (m *Member) follow(number uint64) (followed bool, err error) {
+// follow is a member of an epoch until the connection ends. followed is false if the owner never took it in, for
+// which it has the time of grace.
+func (m *Member) follow(number uint64, grace time.Duration) (followed bool, err error) {
 	conn, err := m.cfg.Folder.Dial(numbered(socketPrefix, number))
 	if err != nil {
 		return false, nil // the owner is starting, or dying
@@ -44,7 +45,7 @@ func (m *Member) follow(number uint64) (followed bool, err error) {
 	defer out.close()
 	defer context.AfterFunc(m.ctx, conn.Close)()
 	in := frameReader{conn: conn, limit: maxOwnerFrame}
-	patience := firstLook
+	patience := grace - secondLook
 	in.beforeRead = func() { _ = conn.SetReadDeadline(time.Now().Add(patience)) }
 	in.afterRead = func() { m.keepFences(conn.Passed()) }
 	m.mark(true) // descriptors on their way to us count too
@@ -74,7 +75,7 @@ func (m *Member) follow(number uint64) (followed bool, err error) {
 		case f.verb != verbWelcome || f.version != protocolVersion:
 			return false, runDirError(fmt.Errorf("the port's agent does not speak protocol %d: %w", protocolVersion, errors.ErrUnsupported))
 		default:
-			followed, m.last = true, number
+			followed, m.last, m.slowStarts = true, number, 0
 			m.dropEstate()
 			m.attach(&remoteLink{out: out}, nil)
 			defer m.detach()
