@@ -46,7 +46,13 @@ func TestRepeatedJoinAllocatesOnlyItsHandleAndWish(t *testing.T) {
 	assert.LessOrEqual(t, testing.AllocsPerRun(1000, joinAndLeave(t, c)), 2.0)
 }
 
-const tracedRounds = 200
+// tracedRounds are enough that what the runtime does meanwhile rounds to nothing.
+func tracedRounds(heldBy string) int {
+	if heldBy == "this client" {
+		return 20_000
+	}
+	return 200
+}
 
 // traced joins and leaves between two calls of getppid, which mark the place in a trace.
 func traced(args []string) error {
@@ -61,7 +67,7 @@ func traced(args []string) error {
 		_, err = c.Join(ctx, group(0))
 	}
 	os.Getppid()
-	for i := 0; i < tracedRounds && err == nil; i++ {
+	for i := 0; i < tracedRounds(args[1]) && err == nil; i++ {
 		var m *ib.Membership
 		if m, err = c.Join(ctx, group(0)); err == nil {
 			err = m.Close()
@@ -71,7 +77,11 @@ func traced(args []string) error {
 	return errors.Join(err, c.Close())
 }
 
-var systemCall = regexp.MustCompile(`(?m)^\d+ +(\w+)\(`)
+var (
+	systemCall = regexp.MustCompile(`(?m)^\d+ +(\w+)\(`)
+	// pollerWakeUp is the runtime's write to its eventfd.
+	pollerWakeUp = regexp.MustCompile(`write\(\d+, "(\\[01]){8}", 8`)
+)
 
 // The fabric is in the process, so a MAD makes no system call here.
 func TestSystemCallsOfJoinAndLeave(t *testing.T) {
@@ -100,11 +110,12 @@ func TestSystemCallsOfJoinAndLeave(t *testing.T) {
 			parts := strings.Split(string(trace), "getppid(")
 			require.Len(t, parts, 3)
 			calls, got := map[string]int{}, map[string]int{}
-			for _, m := range systemCall.FindAllStringSubmatch(parts[1], -1) {
+			for _, m := range systemCall.FindAllStringSubmatch(pollerWakeUp.ReplaceAllString(parts[1], ""), -1) {
 				calls[m[1]]++
 			}
+			rounds := tracedRounds(heldBy)
 			for name, n := range calls {
-				if each := (n + tracedRounds/2) / tracedRounds; each > 0 && (len(want) == 0 || !scheduler.MatchString(name)) {
+				if each := (n + rounds/2) / rounds; each > 0 && (len(want) == 0 || !scheduler.MatchString(name)) {
 					got[name] = each
 				}
 			}
