@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -17,8 +18,8 @@ const (
 	// maxFile is above the largest journal that the agent's limits allow.
 	maxFile = 1 << 30
 	maxNote = 256
-	// One system call lists 20,000 names with this, and so sees no rename half done.
-	listBuffer = 1 << 20
+	// A listing's buffer grows from the first size to the last, which holds 20,000 names.
+	firstListBuffer, lastListBuffer = 4 << 10, 1 << 20
 
 	lockByte, markByte = 0, 1
 )
@@ -30,8 +31,7 @@ func (s *system) pathError(op, name string, err error) error {
 	return &fs.PathError{Op: op, Path: filepath.Join(s.Path(), name), Err: err}
 }
 
-var listBuffers = sync.Pool{New: func() any { return new([listBuffer]byte) }}
-
+// List starts again with more room until one system call gives all the names, and so sees no rename half done.
 func (s *system) List() ([]string, error) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
@@ -40,15 +40,20 @@ func (s *system) List() ([]string, error) {
 		return nil, s.pathError("list", "", err)
 	}
 	defer unix.Close(fd)
-	buffer, _ := listBuffers.Get().(*[listBuffer]byte)
-	defer listBuffers.Put(buffer)
 	var names []string
-	for {
-		n, err := unix.Getdents(fd, buffer[:])
-		if n <= 0 {
+	for buffer := make([]byte, firstListBuffer); ; {
+		n, err := unix.Getdents(fd, buffer)
+		switch {
+		case n <= 0:
 			return names, s.pathError("list", "", err)
+		case n+int(unsafe.Sizeof(unix.Dirent{})) <= len(buffer) || len(buffer) == lastListBuffer:
+			_, _, names = unix.ParseDirent(buffer[:n], -1, names)
+		default:
+			if _, err := unix.Seek(fd, 0, io.SeekStart); err != nil {
+				return nil, s.pathError("list", "", err)
+			}
+			buffer, names = make([]byte, 4*len(buffer)), nil
 		}
-		_, _, names = unix.ParseDirent(buffer[:n], -1, names)
 	}
 }
 

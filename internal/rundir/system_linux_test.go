@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -116,6 +117,19 @@ func TestLockIsExclusiveAndCanBeWatchedAfterItsFileIsRemoved(t *testing.T) {
 		require.ErrorIs(t, err, fs.ErrNotExist)
 		lock.Close()
 		require.False(t, observer.Locked() || observer.Marked())
+	})
+}
+
+func TestListGivesEachNameOnceHoweverManyThereAre(t *testing.T) {
+	eachFolder(t, func(t *testing.T, a, b Folder) {
+		var names []string
+		for _, count := range []int{3, 90, 400, 1500} {
+			for len(names) < count {
+				names = append(names, fmt.Sprintf("client.%016x", len(names)))
+				require.NoError(t, must(a.Replace(names[len(names)-1], nil))(t).Close())
+			}
+			require.Equal(t, names, slices.Sorted(slices.Values(must(b.List())(t))))
+		}
 	})
 }
 

@@ -2,7 +2,6 @@ package workload
 
 import (
 	"encoding/binary"
-	"math"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -86,16 +85,12 @@ func measure(b *testing.B, op func()) {
 	b.StopTimer()
 }
 
-// heapInUse takes the least of some readings, since the agent's heartbeat may have a large buffer out during one.
 func heapInUse() float64 {
-	least := math.Inf(1)
-	for range 6 {
-		runtime.GC() // it takes two to empty a pool
-		var stats runtime.MemStats
-		runtime.ReadMemStats(&stats)
-		least = min(least, float64(stats.HeapAlloc))
-	}
-	return least
+	runtime.GC()
+	runtime.GC() // empties the pools
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return float64(stats.HeapAlloc)
 }
 
 // inParallel shares n calls among some goroutines, each of which gets its operation from newOp.
