@@ -12,6 +12,7 @@ import (
 	"os/signal"
 	"syscall"
 
+	"github.com/madrigal-ib/madrigal/examples/internal/cli"
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/sa"
 )
@@ -45,11 +46,7 @@ func run(ctx context.Context, args []string, out, errOut io.Writer) (status int)
 	default:
 		err = follow(ctx, port, gids, out)
 	}
-	if err != nil {
-		fmt.Fprintln(errOut, "pathcache:", mad.Printable(err.Error()))
-		return 1
-	}
-	return 0
+	return cli.Report(errOut, "pathcache", err)
 }
 
 func parseArgs(args []string) (port string, gids []mad.GID, err error) {

@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/madrigal-ib/madrigal/examples/internal/cli"
 	"github.com/madrigal-ib/madrigal/ib/mad"
 )
 
@@ -54,11 +55,7 @@ func run(ctx context.Context, args []string, out, errOut io.Writer) (status int)
 		fmt.Fprintf(out, "This runs on the real port %s.\n", mad.Printable(target.name))
 		err = tell(ctx, target, out)
 	}
-	if err != nil {
-		fmt.Fprintln(errOut, "quickstart:", mad.Printable(err.Error()))
-		return 1
-	}
-	return 0
+	return cli.Report(errOut, "quickstart", err)
 }
 
 func parseArgs(args []string) (target realPort, err error) {

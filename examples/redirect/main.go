@@ -12,6 +12,7 @@ import (
 	"os/signal"
 	"syscall"
 
+	"github.com/madrigal-ib/madrigal/examples/internal/cli"
 	"github.com/madrigal-ib/madrigal/ib/mad"
 )
 
@@ -48,11 +49,7 @@ func run(ctx context.Context, args []string, out, errOut io.Writer) (status int)
 	default:
 		err = onPort(ctx, opts, out)
 	}
-	if err != nil {
-		fmt.Fprintln(errOut, "redirect:", mad.Printable(err.Error()))
-		return 1
-	}
-	return 0
+	return cli.Report(errOut, "redirect", err)
 }
 
 func parseOptions(args []string) (o options, err error) {
