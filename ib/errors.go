@@ -68,9 +68,7 @@ func (c *Client) opError(op string, err error) error {
 
 // queryCause makes an error of package sa match what a registration's would.
 func queryCause(err error) error {
-	if op := (*OpError)(nil); errors.As(err, &op) {
-		err = op.Err
-	}
+	err = agent.Cause(err)
 	if errors.Is(err, ErrPortDown) || !errors.Is(err, mad.ErrTimeout) && !errors.Is(err, mad.StatusUnsupportedAttr) {
 		return err
 	}

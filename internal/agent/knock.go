@@ -74,9 +74,9 @@ func (a *Agent) knockFailed(err error) {
 	case errors.Is(err, mad.ErrTimeout):
 		outage = reword("the SA is not answering: requests time out; check the SM and its host", ErrNoSA, mad.ErrTimeout)
 	case errors.Is(err, mad.ErrPortDown), errors.Is(err, mad.ErrPortGone):
-		outage = AsFault(cause(err))
+		outage = AsFault(Cause(err))
 	default:
-		outage = AsFault(fmt.Errorf("%w: %w", ErrNoSA, cause(err)))
+		outage = AsFault(fmt.Errorf("%w: %w", ErrNoSA, Cause(err)))
 	}
 	if outage.Same(a.outage) {
 		return
@@ -91,8 +91,8 @@ func (a *Agent) knockFailed(err error) {
 	a.stopWaitingForSA()
 }
 
-// cause strips the operation and port from err, since the holder's call adds its own.
-func cause(err error) error {
+// Cause strips the operation and port from err, since the holder's call adds its own.
+func Cause(err error) error {
 	if op := (*mad.OpError)(nil); errors.As(err, &op) {
 		return op.Err
 	}

@@ -59,7 +59,7 @@ func (a *Agent) openReports() error {
 	case errors.Is(err, mad.ErrPortGone), errors.Is(err, mad.ErrPortDown), errors.Is(err, mad.ErrClosed), errors.Is(err, ErrSuperseded):
 		return err // every request meets these, so they are an outage
 	case err != nil:
-		return fmt.Errorf("%w: %w", errDeaf, cause(err))
+		return fmt.Errorf("%w: %w", errDeaf, Cause(err))
 	}
 	a.reports.transport = t
 	a.running.Go(func() { a.receiveReports(t) })
@@ -103,7 +103,7 @@ func (a *Agent) reportsFailed(t mad.Transport, err error) {
 		return
 	}
 	a.closeReports()
-	a.loseAll(Inform, AsFault(fmt.Errorf("%w: %w", errDeaf, cause(err))))
+	a.loseAll(Inform, AsFault(fmt.Errorf("%w: %w", errDeaf, Cause(err))))
 }
 
 func (a *Agent) fanOut(r Report) {
