@@ -13,6 +13,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.yaml.in/yaml/v3"
 
+	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/agent"
+	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/output"
+	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/tool"
 	"github.com/madrigal-ib/madrigal/examples/internal/cli"
 	"github.com/madrigal-ib/madrigal/ib"
 	"github.com/madrigal-ib/madrigal/ib/acm"
@@ -25,15 +28,15 @@ func TestAgentFollowsPortsThatComeAndGo(t *testing.T) {
 	simulate(t, testfabric.Config{}, func(w *world) {
 		w.threePorts(
 			umad.PortInfo{Device: "roce0", Number: 1, LinkLayer: "Ethernet", Problem: errors.New("it is RoCE")},
-			umad.PortInfo{Device: "locked0", Number: 1, LinkLayer: infiniBand, Problem: errors.New("it is locked")})
+			umad.PortInfo{Device: "locked0", Number: 1, LinkLayer: tool.InfiniBand, Problem: errors.New("it is locked")})
 		var present atomic.Int32
 		var broken atomic.Bool
-		list, open := w.host.ports, w.host.openClient
-		w.host.ports = func() ([]umad.PortInfo, error) {
+		list, open := w.host.Ports, w.host.OpenClient
+		w.host.Ports = func() ([]umad.PortInfo, error) {
 			ports, err := list()
 			return slices.Delete(ports, int(present.Load()), 3), err
 		}
-		w.host.openClient = func(ctx context.Context, opts ...ib.Option) (*ib.Client, error) {
+		w.host.OpenClient = func(ctx context.Context, opts ...ib.Option) (*ib.Client, error) {
 			if broken.Load() {
 				return nil, errors.New("not yet")
 			}
@@ -46,12 +49,12 @@ func TestAgentFollowsPortsThatComeAndGo(t *testing.T) {
 		}{{1, false}, {2, true}, {2, false}, {1, false}, {2, false}} {
 			present.Store(step.ports)
 			broken.Store(step.broken)
-			settle(4 * portPoll)
+			settle(4 * agent.PortPoll)
 		}
 		r := interrupt()
 		assert.Equal(t, cli.ExitOK, r.status)
-		assert.Equal(t, "sim1:1 sim2:1 sim2:1 sim2:1", text(column(t, r.out, "port")))
-		assert.Equal(t, "owner owner gone owner", text(column(t, r.out, "role")))
+		assert.Equal(t, "sim1:1 sim2:1 sim2:1 sim2:1", output.Text(column(t, r.out, "port")))
+		assert.Equal(t, "owner owner gone owner", output.Text(column(t, r.out, "role")))
 		for complaint, times := range map[string]int{"it is locked": 1, "not yet": 1, "it is RoCE": 0} {
 			assert.Equal(t, times, strings.Count(r.err, complaint), complaint)
 		}
@@ -73,13 +76,13 @@ func TestStatusShowsThePathService(t *testing.T) {
 			Cache: sa.PathCacheStats{Entries: 3, Misses: 3, Renewals: 1},
 		}}}
 		var failure error
-		w.host.pathStats = func(context.Context, string) (acm.Stats, error) { return stats, failure }
+		w.host.PathStats = func(context.Context, string) (acm.Stats, error) { return stats, failure }
 		out := w.succeed("status")
 		for _, want := range []string{"served by 7 to the kernel\n", `ibacm\x1b[2J`, "hits 997, misses 3", "queries 4", "healing  none: no eBPF"} {
 			assert.Contains(t, out, want)
 		}
 		out = w.succeed("status --json")
-		assert.Equal(t, "agent path_service paths", text(column(t, out, "kind")))
+		assert.Equal(t, "agent path_service paths", output.Text(column(t, out, "kind")))
 		assert.Equal(t, []any{"997"}, column(t, out, "kernel_hits"))
 
 		stats.Ports = nil
@@ -107,6 +110,6 @@ func TestTheDaemonSetRunsAValidCommandInTheHostsNetwork(t *testing.T) {
 	require.Len(t, pod.Containers, 1)
 	o, err := parseOptions(pod.Containers[0].Args)
 	require.NoError(t, err)
-	assert.True(t, pod.HostNetwork && o.allPorts)
-	assert.Equal(t, acm.Config{Kernel: true}, o.pathService)
+	assert.True(t, pod.HostNetwork && o.AllPorts)
+	assert.Equal(t, acm.Config{Kernel: true}, o.PathService)
 }

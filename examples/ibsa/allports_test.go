@@ -14,6 +14,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/output"
+	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/tool"
 	"github.com/madrigal-ib/madrigal/examples/internal/cli"
 	"github.com/madrigal-ib/madrigal/ib"
 	"github.com/madrigal-ib/madrigal/ib/mad"
@@ -28,11 +30,11 @@ import (
 func (w *world) threePorts(more ...umad.PortInfo) *[4]rundir.Memory {
 	var folders [4]rundir.Memory
 	node := func(name string) int { return max(slices.Index([]string{"", "sim1:1", "sim2:1", "sim3:1"}, name), 1) }
-	w.host.ports = func() ([]umad.PortInfo, error) {
+	w.host.Ports = func() ([]umad.PortInfo, error) {
 		return append([]umad.PortInfo{w.portInfoOf(1), w.portInfoOf(2), w.portInfoOf(3)}, more...), nil
 	}
-	w.host.openPort = func(name string) (mad.Port, error) { return w.Port(node(name)), nil }
-	w.host.openClient = func(ctx context.Context, opts ...ib.Option) (*ib.Client, error) {
+	w.host.OpenPort = func(name string) (mad.Port, error) { return w.Port(node(name)), nil }
+	w.host.OpenClient = func(ctx context.Context, opts ...ib.Option) (*ib.Client, error) {
 		var cfg config.Config
 		for _, opt := range opts {
 			opt(&cfg)
@@ -51,14 +53,14 @@ func TestField19OnePortDoesNotStandForTheHost(t *testing.T) {
 	simulate(t, testfabric.Config{}, func(w *world) {
 		w.threePorts(
 			umad.PortInfo{Device: "roce0", Number: 1, LinkLayer: "Ethernet", State: mad.PortDown},
-			umad.PortInfo{Device: "smi0", Number: 1, LinkLayer: infiniBand, State: mad.PortActive, PartOf: "sim3:1"})
+			umad.PortInfo{Device: "smi0", Number: 1, LinkLayer: tool.InfiniBand, State: mad.PortActive, PartOf: "sim3:1"})
 		commands := []string{"doctor", "status", "gc"}
 		for _, command := range commands {
 			assert.Empty(t, w.ibsa(command).err)
 			assert.Contains(t, w.ibsa(command+" --all-ports --port sim1").err, "not both")
 		}
 		w.SetLink(2, false)
-		w.host.leftovers = func(_ string, port mad.GUID) int { return map[mad.GUID]int{w.Attr(1).GUID: 1, w.Attr(3).GUID: 2}[port] }
+		w.host.Leftovers = func(_ string, port mad.GUID) int { return map[mad.GUID]int{w.Attr(1).GUID: 1, w.Attr(3).GUID: 2}[port] }
 		settle(time.Second)
 		for _, command := range commands {
 			r := w.ibsa(command + " --json")
@@ -80,8 +82,8 @@ func TestField19OnePortDoesNotStandForTheHost(t *testing.T) {
 func TestGCOfAllPortsGoesOnAfterOneThatFails(t *testing.T) {
 	simulate(t, testfabric.Config{}, func(w *world) {
 		folders := w.threePorts(
-			umad.PortInfo{Device: "absent", Number: 1, LinkLayer: infiniBand, Problem: fs.ErrNotExist},
-			umad.PortInfo{Device: "closed", Number: 1, LinkLayer: infiniBand, Problem: fs.ErrPermission})
+			umad.PortInfo{Device: "absent", Number: 1, LinkLayer: tool.InfiniBand, Problem: fs.ErrNotExist},
+			umad.PortInfo{Device: "closed", Number: 1, LinkLayer: tool.InfiniBand, Problem: fs.ErrPermission})
 		for node := 1; node <= 3; node++ {
 			p, err := simhost.Start(w.t.Context(), w.Port(node), folders[node].Process())
 			require.NoError(t, err)
@@ -103,7 +105,7 @@ func TestField19DoctorExaminesTheBestOfPortsThatCannotBeOpened(t *testing.T) {
 		w.cannotOpen("permission denied", func(*umad.PortInfo) {})
 		plane, down, active := w.portInfoOf(1), w.portInfoOf(2), w.portInfoOf(3)
 		plane.PartOf, down.State = active.Name(), mad.PortDown
-		w.host.ports = func() ([]umad.PortInfo, error) { return []umad.PortInfo{plane, down, active}, nil }
+		w.host.Ports = func() ([]umad.PortInfo, error) { return []umad.PortInfo{plane, down, active}, nil }
 		assert.Equal(t, "sim3:1", column(t, w.ibsa("doctor --json").out, "port")[0])
 	})
 }
@@ -112,7 +114,7 @@ func TestField19DoctorExaminesTheBestOfPortsThatCannotBeOpened(t *testing.T) {
 func (w *world) finding(check, flags string) string {
 	for _, o := range objects(w.t, w.ibsa("doctor --json "+flags).out) {
 		if o["check"] == check {
-			return text([]any{o["result"], o["finding"], o["fix"]})
+			return output.Text([]any{o["result"], o["finding"], o["fix"]})
 		}
 	}
 	return ""
@@ -135,7 +137,7 @@ func TestField21DoctorReadsAStateWithItsContext(t *testing.T) {
 		simulate(t, testfabric.Config{}, func(w *world) {
 			p := w.portInfo()
 			c.change(&p)
-			w.host.ports = func() ([]umad.PortInfo, error) { return []umad.PortInfo{p}, nil }
+			w.host.Ports = func() ([]umad.PortInfo, error) { return []umad.PortInfo{p}, nil }
 			assert.Regexp(t, c.want, w.finding(c.check, ""))
 		})
 	}
@@ -143,8 +145,8 @@ func TestField21DoctorReadsAStateWithItsContext(t *testing.T) {
 
 func TestDoctorNamesADeadPlaneAndUnsafeTracepoints(t *testing.T) {
 	simulate(t, testfabric.Config{}, func(w *world) {
-		w.threePorts(umad.PortInfo{Device: "smi0", Number: 2, LinkLayer: infiniBand, State: mad.PortDown, PartOf: "sim1:1"})
-		w.host.missingEBPF = func() string { return "sends have no DLID; update" }
+		w.threePorts(umad.PortInfo{Device: "smi0", Number: 2, LinkLayer: tool.InfiniBand, State: mad.PortDown, PartOf: "sim1:1"})
+		w.host.MissingEBPF = func() string { return "sends have no DLID; update" }
 		assert.Regexp(t, "^warn Active .*smi0:2 is Down", w.finding("port-state", ""))
 		assert.Equal(t, "warn sends have no DLID update", w.finding("ebpf", ""))
 	})

@@ -5,6 +5,14 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/agent"
+	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/counters"
+	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/diagnose"
+	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/hold"
+	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/query"
+	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/tool"
+	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/topo"
 )
 
 type command struct {
@@ -12,76 +20,76 @@ type command struct {
 	summary, about  string
 	flags           []string // besides commonFlags
 	examples        []string
-	run             func(*tool, context.Context) error
+	run             func(context.Context, *tool.Tool) error
 }
 
 var commonFlags = []string{"port", "run-dir", "json"}
 
 var commands = []*command{
 	{
-		name: "doctor", summary: "check this host, and say how to mend what fails", run: (*tool).doctor,
+		name: "doctor", summary: "check this host, and say how to mend what fails", run: diagnose.Doctor,
 		about: "Checks the modules, device, link layer, port state, P_Key, SM, SA, run directory, agent, port\n" +
 			"events and eBPF. The last two are optional, so they only warn. So do requests that the SA ignores.",
 		flags:    []string{"all-ports", "sm-key", "m-key", "timeout"},
 		examples: []string{"doctor", "doctor --port mlx5_1:1", "doctor --all-ports"},
 	}, {
-		name: "ports", summary: "list this host's ports", run: (*tool).listPorts,
+		name: "ports", summary: "list this host's ports", run: diagnose.ListPorts,
 		about:    "Lists this host's RDMA ports, and says why any cannot be used. It needs no privilege.",
 		examples: []string{"ports"},
 	}, {
-		name: "query", arguments: "KIND [FIELD=VALUE...]", summary: "list the subnet's nodes, links, groups and more", run: (*tool).query,
+		name: "query", arguments: "KIND [FIELD=VALUE...]", summary: "list the subnet's nodes, links, groups and more", run: query.Run,
 		about: "Lists the SA's records that have all the given values. A FIELD is any that -v shows.\nKIND is one of:\n\n" +
-			describeKinds(),
+			query.DescribeKinds(),
 		flags:    []string{"v", "sm-key", "direct", "m-key", "node-name-map", "watch", "interval", "timeout"},
 		examples: []string{"query nodes node_type=switch", "query services --watch", "query groups --sm-key 1", "query ports lid=3 --direct -v"},
 	}, {
-		name: "topo", arguments: "[FILE]", summary: "list, save, draw or compare the subnet's cables", run: (*tool).topo,
+		name: "topo", arguments: "[FILE]", summary: "list, save, draw or compare the subnet's cables", run: topo.Run,
 		about: "Reads the subnet from the SA, or with --direct by directed routes, which needs no SM. Given a FILE of\n" +
 			"ibnetdiscover text, it reads that instead. The exit status is 1 if a part could not be read, or if\n" +
 			"--diff finds something missing, new, moved or slower.",
 		flags:    []string{"format", "diff", "degraded", "node-name-map", "direct", "window", "v", "sm-key", "m-key", "timeout"},
 		examples: []string{"topo --degraded", "topo --direct --format ibnetdiscover >good.topo", "topo --diff good.topo", "topo --format dot >subnet.dot"},
 	}, {
-		name: "path", arguments: "DESTINATION...", summary: "show the path to a port", run: (*tool).path,
+		name: "path", arguments: "DESTINATION...", summary: "show the path to a port", run: query.Path,
 		about:    "Shows the path that a program here would get. A DESTINATION is a LID, a GID or a port's GUID.",
 		flags:    []string{"pkey", "v", "timeout"},
 		examples: []string{"path 3", "path fe80::2:c903:a1:b2c3 --pkey 0x8001"},
 	}, {
-		name: "counters", arguments: "[NODE[/PORT]...]", summary: "read traffic and error counters", run: (*tool).counters,
+		name: "counters", arguments: "[NODE[/PORT]...]", summary: "read traffic and error counters", run: counters.Run,
 		about: "Reads port counters, by default this port's. A NODE is a LID, a GID, a GUID, a node's name or a\n" +
 			"host's. A switch with no /PORT stands for all its ports. Only --reset clears any.",
 		flags:    []string{"all", "errors", "details", "reset", "node-name-map", "v", "sm-key", "timeout"},
 		examples: []string{"counters 2/17", "counters node5 --details", "counters --all --errors"},
 	}, {
-		name: "join", arguments: "MGID...", summary: "stay in multicast groups until interrupted", run: (*tool).join,
+		name: "join", arguments: "MGID...", summary: "stay in multicast groups until interrupted", run: hold.Join,
 		about: "Joins the groups and prints each change, until interrupted. The port stays in a group for as long\n" +
 			"as any process holds it. With --create and no MGID, it makes a group with a random one.",
 		flags:    []string{"state", "wait", "create", "qkey", "pkey", "sl", "mtu", "rate", "leave-ipoib", "timeout"},
 		examples: []string{"join --create --qkey 0x1234 ff12:1234:ffff::1", "join --state send-only-full ff12:1234:ffff::1"},
 	}, {
-		name: "service", summary: "offer a service until interrupted", run: (*tool).service,
+		name: "service", summary: "offer a service until interrupted", run: hold.Service,
 		about:    "Registers a service for this port and prints each change, until interrupted. It needs --id and --name.",
 		flags:    []string{"id", "name", "pkey", "lease", "key", "data8", "data16", "data32", "data64", "timeout"},
 		examples: []string{"service --id 0x1000 --name metadata", "service --id 0x1000 --name store --data16 7471 --lease 30s"},
 	}, {
-		name: "watch", summary: "print the subnet's notices until interrupted", run: (*tool).watch,
+		name: "watch", summary: "print the subnet's notices until interrupted", run: hold.Watch,
 		about: "Prints notices until interrupted. A gap is where some may have been missed. Traps with names:\n\n" +
-			describeTraps(),
+			hold.DescribeTraps(),
 		flags:    []string{"trap", "node-name-map", "timeout"},
 		examples: []string{"watch", "watch --trap port-up,port-down --json"},
 	}, {
-		name: "status", summary: "show what this port holds, and for whom", run: (*tool).status,
+		name: "status", summary: "show what this port holds, and for whom", run: agent.Status,
 		about:    "Shows which process runs the port's agent, and each registration with its state and holders.",
 		flags:    []string{"all-ports", "timeout"},
 		examples: []string{"status", "status --all-ports"},
 	}, {
-		name: "gc", summary: "delete what dead processes left at the SA", run: (*tool).gc,
+		name: "gc", summary: "delete what dead processes left at the SA", run: agent.GC,
 		about: "Deletes what dead processes held on the port, and waits until the SA has been told. It fails if\n" +
 			"anything is left. What living processes hold is never touched.",
 		flags:    []string{"all-ports", "timeout"},
 		examples: []string{"gc --port mlx5_0:1", "gc --all-ports"},
 	}, {
-		name: "selftest", summary: "try all that Madrigal does on this port, harmlessly", run: (*tool).selftest,
+		name: "selftest", summary: "try all that Madrigal does on this port, harmlessly", run: diagnose.Selftest,
 		about: "Makes a group and a service with random names and subscribes to a trap. With those it tries a Report,\n" +
 			"each probe, and sharing and clean-up with a child process; then port events, a path, counters and\n" +
 			"snooping. It takes under a minute and leaves nothing at the SA, also when interrupted. The output\n" +
@@ -89,7 +97,7 @@ var commands = []*command{
 		flags:    []string{"sm-key", "timeout"},
 		examples: []string{"selftest", "selftest --port mlx5_1:1 --json"},
 	}, {
-		name: "agent", summary: "run the port's agent, so that clean-up is always prompt", run: (*tool).agent,
+		name: "agent", summary: "run the port's agent, so that clean-up is always prompt", run: agent.Run,
 		about: "Takes the port's agent over and stays, holding nothing. It is optional: without it, what the last\n" +
 			"process leaves when it is killed waits for the next one, or for ibsa gc. With --all-ports it\n" +
 			"follows ports that come and go. It can also answer other programs' path lookups, in place of ibacm.",

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/output"
 	"github.com/madrigal-ib/madrigal/examples/internal/cli"
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/sa"
@@ -35,7 +36,7 @@ Hca 1 "gpu1 mlx5_1"
 			var out buffer
 			status := run(w.t.Context(), []string{"counters", "--json", arg}, cli.Stdio{Out: &out, Err: &out}, &w.host)
 			require.Equal(t, cli.ExitOK, status, out.String())
-			assert.Equal(t, want, text(column(t, out.String(), "lid")), arg)
+			assert.Equal(t, want, output.Text(column(t, out.String(), "lid")), arg)
 		}
 		assert.Regexp(t, `\n3 +1 +0x0000000000100004 .* gpu1 mlx5_1\n`, w.succeed("counters 3"))
 		r := w.ibsa("counters gpu 3 --json")
@@ -59,7 +60,7 @@ func TestField18CountersCarryAGRHWhereThePortNeedsOne(t *testing.T) {
 
 func TestField20AbsentSaturatedAndUnknownAreNoOrdinaryValues(t *testing.T) {
 	simulate(t, testfabric.Config{}, func(w *world) {
-		w.host.openPort = func(string) (mad.Port, error) {
+		w.host.OpenPort = func(string) (mad.Port, error) {
 			return testfabric.Edited(w.Port(here), func(reply []byte) {
 				if mad.Class(reply[1]) == mad.ClassPerf && mad.AttrID(reply[17]) == mad.AttrClassPortInfo {
 					reply[66] = 0x04 // as the lab's adapter
@@ -74,10 +75,10 @@ func TestField20AbsentSaturatedAndUnknownAreNoOrdinaryValues(t *testing.T) {
 
 		down := w.portInfo()
 		down.State, down.PhysState = mad.PortDown, "Polling"
-		w.host.ports = func() ([]umad.PortInfo, error) { return []umad.PortInfo{down}, nil }
+		w.host.Ports = func() ([]umad.PortInfo, error) { return []umad.PortInfo{down}, nil }
 		assert.Equal(t, []any{nil}, column(t, w.succeed("ports --json"), "link_rate"))
 	})
-	assert.Equal(t, []any{1600.0, nil, nil}, jsonValue([]any{sa.Rate1600, sa.Rate1600 + 1, mad.MTU(6)}))
+	assert.Equal(t, []any{1600.0, nil, nil}, output.JSONValue([]any{sa.Rate1600, sa.Rate1600 + 1, mad.MTU(6)}))
 }
 
 type fullDisk struct{}
@@ -99,7 +100,7 @@ func TestResetClearsOnlyWhatWasShown(t *testing.T) {
 func TestCountersOfAPortThatIsDownComeFromSysfs(t *testing.T) {
 	simulate(t, testfabric.Config{}, func(w *world) {
 		w.SetLink(here, false)
-		w.host.sysfs = func(port string) (c mad.Counts, _ error) {
+		w.host.Sysfs = func(port string) (c mad.Counts, _ error) {
 			assert.Equal(t, "sim1:1", port)
 			c.Set(mad.LinkDownedCounter, 1, 8)
 			return c, nil

@@ -7,6 +7,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/diagnose"
+	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/output"
 	"github.com/madrigal-ib/madrigal/examples/internal/cli"
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/umad"
@@ -18,8 +20,8 @@ func (w *world) cannotOpen(problem string, change func(*umad.PortInfo)) {
 	p := w.portInfo()
 	p.Problem = errors.New(problem)
 	change(&p)
-	w.host.ports = func() ([]umad.PortInfo, error) { return []umad.PortInfo{p}, nil }
-	w.host.openPort = func(string) (mad.Port, error) { return nil, umad.ErrNoPort }
+	w.host.Ports = func() ([]umad.PortInfo, error) { return []umad.PortInfo{p}, nil }
+	w.host.OpenPort = func(string) (mad.Port, error) { return nil, umad.ErrNoPort }
 }
 
 func TestDoctorFindsEachFaultAndSaysHowToMendIt(t *testing.T) {
@@ -28,12 +30,12 @@ func TestDoctorFindsEachFaultAndSaysHowToMendIt(t *testing.T) {
 		results, fix string
 	}{
 		"no adapter": {
-			func(w *world) { w.host.ports = func() ([]umad.PortInfo, error) { return nil, nil } },
+			func(w *world) { w.host.Ports = func() ([]umad.PortInfo, error) { return nil, nil } },
 			"fail skip skip skip skip skip skip skip skip skip skip", "load its driver",
 		},
 		"no ib_umad": {func(w *world) {
 			w.cannotOpen("it has no umad device; load it", func(*umad.PortInfo) {})
-			w.host.hasClass = func(name string) bool { return name == "infiniband" }
+			w.host.HasClass = func(name string) bool { return name == "infiniband" }
 		}, "fail fail ok ok skip skip skip skip skip skip ok", "modprobe ib_umad"},
 		"Ethernet": {
 			func(w *world) { w.cannotOpen("Ethernet", func(p *umad.PortInfo) { p.LinkLayer = "Ethernet" }) },
@@ -45,7 +47,7 @@ func TestDoctorFindsEachFaultAndSaysHowToMendIt(t *testing.T) {
 		"SM is frozen": {func(w *world) { w.PauseSM() }, "ok ok ok ok ok ok fail ok ok ok ok", "stopped or overloaded"},
 		"no events":    {func(w *world) { w.SetEventSource(here, false) }, "ok ok ok ok ok ok ok ok ok warn ok", "uverbs"},
 		"no eBPF": {
-			func(w *world) { w.host.probeEBPF = func() error { return errors.New("no privilege: run as root") } },
+			func(w *world) { w.host.ProbeEBPF = func() error { return errors.New("no privilege: run as root") } },
 			"ok ok ok ok ok ok ok ok ok ok warn", "run as root",
 		},
 	} {
@@ -55,11 +57,11 @@ func TestDoctorFindsEachFaultAndSaysHowToMendIt(t *testing.T) {
 				settle(time.Second)
 				r := w.ibsa("doctor --json")
 				assert.Equal(t, c.results, results(t, r.out), r.out)
-				assert.Contains(t, text(column(t, r.out, "fix")), c.fix)
+				assert.Contains(t, output.Text(column(t, r.out, "fix")), c.fix)
 				status := cli.ExitOK
 				for _, o := range objects(t, r.out) {
-					assert.Equal(t, o["result"] == failed || o["result"] == warned, o["fix"] != nil, o)
-					if o["result"] == failed {
+					assert.Equal(t, o["result"] == diagnose.Failed || o["result"] == diagnose.Warned, o["fix"] != nil, o)
+					if o["result"] == diagnose.Failed {
 						status = cli.ExitFailed
 					}
 				}

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/query"
 	"github.com/madrigal-ib/madrigal/ib/sa"
 	"github.com/madrigal-ib/madrigal/internal/testfabric"
 )
@@ -33,8 +34,8 @@ func tour(t *testing.T, format string) string {
 		show("doctor", "ports", "path 3", "counters", "counters 3", "status")
 		p := w.program()
 		show("status")
-		for _, k := range kinds {
-			show("query " + k.name + " --sm-key 1")
+		for _, k := range query.Kinds {
+			show("query " + k.Name + " --sm-key 1")
 		}
 		show("topo")
 		p.Kill()

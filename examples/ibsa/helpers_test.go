@@ -13,6 +13,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/output"
+	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/tool"
 	"github.com/madrigal-ib/madrigal/examples/internal/cli"
 	"github.com/madrigal-ib/madrigal/ib"
 	"github.com/madrigal-ib/madrigal/ib/acm"
@@ -34,7 +36,7 @@ var someMGID = mad.MustParseGID(someGroup)
 type world struct {
 	*testfabric.Fabric
 	t       *testing.T
-	host    host
+	host    tool.Host
 	folder  rundir.Memory
 	clients int // how many ibsa has opened
 }
@@ -44,19 +46,19 @@ func simulate(t *testing.T, cfg testfabric.Config, story func(w *world)) {
 	synctest.Test(t, func(t *testing.T) {
 		w := &world{Fabric: testfabric.New(cfg), t: t}
 		t.Cleanup(func() { require.NoError(t, w.Close()) })
-		w.host = host{
-			ports:       func() ([]umad.PortInfo, error) { return []umad.PortInfo{w.portInfo()}, nil },
-			openPort:    func(string) (mad.Port, error) { return w.Port(here), nil },
-			hasClass:    func(string) bool { return true },
-			repair:      func(context.Context, *ib.Client) (io.Closer, error) { return io.NopCloser(nil), nil },
-			probeEBPF:   func() error { return nil },
-			openClient:  w.openClient,
-			pathStats:   func(context.Context, string) (acm.Stats, error) { return acm.Stats{}, acm.ErrNotRunning },
-			missingEBPF: func() string { return "" },
-			overhear:    func(_ context.Context, _ string, greet func() error) error { return greet() },
-			leftovers:   func(string, mad.GUID) int { return 0 },
-			startChild:  w.startChild,
-			files:       fstest.MapFS{"proc/sys/kernel/osrelease": {Data: []byte("6.1.0\n")}},
+		w.host = tool.Host{
+			Ports:       func() ([]umad.PortInfo, error) { return []umad.PortInfo{w.portInfo()}, nil },
+			OpenPort:    func(string) (mad.Port, error) { return w.Port(here), nil },
+			HasClass:    func(string) bool { return true },
+			Repair:      func(context.Context, *ib.Client) (io.Closer, error) { return io.NopCloser(nil), nil },
+			ProbeEBPF:   func() error { return nil },
+			OpenClient:  w.openClient,
+			PathStats:   func(context.Context, string) (acm.Stats, error) { return acm.Stats{}, acm.ErrNotRunning },
+			MissingEBPF: func() string { return "" },
+			Overhear:    func(_ context.Context, _ string, greet func() error) error { return greet() },
+			Leftovers:   func(string, mad.GUID) int { return 0 },
+			StartChild:  w.startChild,
+			Files:       fstest.MapFS{"proc/sys/kernel/osrelease": {Data: []byte("6.1.0\n")}},
 		}
 		story(w)
 	})
@@ -82,7 +84,7 @@ func (w *world) portInfoOf(node int) umad.PortInfo {
 	}
 	device, _, _ := strings.Cut(port.Name(), ":")
 	return umad.PortInfo{
-		Device: device, Number: 1, LinkLayer: infiniBand, PhysState: physState, Rate: "100 Gb/sec (4X EDR)", Firmware: "1.2", NodeGUID: a.GUID,
+		Device: device, Number: 1, LinkLayer: tool.InfiniBand, PhysState: physState, Rate: "100 Gb/sec (4X EDR)", Firmware: "1.2", NodeGUID: a.GUID,
 		GUID: a.GUID, GIDPrefix: a.GIDPrefix, State: a.State, LID: a.LID, SMLID: a.SMLID,
 		DevicePath: "/dev/infiniband/umad0", EventsPath: "/dev/infiniband/uverbs0",
 	}
@@ -132,7 +134,7 @@ type result struct {
 	out, err string
 }
 
-func runOn(ctx context.Context, h *host, to io.Writer, line string) result {
+func runOn(ctx context.Context, h *tool.Host, to io.Writer, line string) result {
 	var out, err buffer
 	if to == nil {
 		to = &out
@@ -189,5 +191,5 @@ func column(t *testing.T, out, key string) (values []any) {
 // results has the result of each of doctor's checks, in order.
 func results(t *testing.T, out string) string {
 	t.Helper()
-	return text(column(t, out, "result"))
+	return output.Text(column(t, out, "result"))
 }

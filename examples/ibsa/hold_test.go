@@ -154,7 +154,7 @@ func TestSecondRunDirectoryIsAnError(t *testing.T) {
 	simulate(t, testfabric.Config{}, func(w *world) {
 		w.program()
 		other := &world{Fabric: w.Fabric, t: w.t}
-		w.host.openClient = other.openClient
+		w.host.OpenClient = other.openClient
 		for _, line := range []string{"agent", "status", "gc", "watch", "doctor"} {
 			r := w.ibsa(line)
 			assert.Equal(t, cli.ExitFailed, r.status, line)

@@ -66,7 +66,7 @@ func verifyUnit(t *testing.T, name, instance, port string) {
 	o, err := parseOptions(strings.Fields(line))
 	require.NoError(t, err)
 	require.NotNil(t, o.command)
-	assert.Equal(t, []string{"agent", port}, []string{o.command.name, o.port})
+	assert.Equal(t, []string{"agent", port}, []string{o.command.name, o.Port})
 
 	if _, err := exec.LookPath("systemd-analyze"); err != nil {
 		t.Skip("systemd-analyze is not installed")

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/diagnose"
 	"github.com/madrigal-ib/madrigal/examples/internal/cli"
 	"github.com/madrigal-ib/madrigal/internal/testfabric/lab"
 )
@@ -33,8 +34,8 @@ func TestLabSelftestUnderEachProfile(t *testing.T) {
 	}{
 		"plain":            {func(testing.TB, int) {}, map[string]string{}, []any{}},
 		"virtual function": {lab.VirtualFunction, map[string]string{}, []any{}},
-		"mlx4":             {lab.MLX4Proxy, map[string]string{"requests": warned}, ignoredByMLX4},
-		"hardened":         {lab.HardenedSA, map[string]string{"requests": warned, "probe-subscription": warned}, ignoredByHardened},
+		"mlx4":             {lab.MLX4Proxy, map[string]string{"requests": diagnose.Warned}, ignoredByMLX4},
+		"hardened":         {lab.HardenedSA, map[string]string{"requests": diagnose.Warned, "probe-subscription": diagnose.Warned}, ignoredByHardened},
 	} {
 		t.Run(name, func(t *testing.T) {
 			u := rootOn(t, 1)

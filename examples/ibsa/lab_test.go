@@ -17,6 +17,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/diagnose"
+	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/output"
 	"github.com/madrigal-ib/madrigal/examples/internal/cli"
 	"github.com/madrigal-ib/madrigal/ib/umad"
 	"github.com/madrigal-ib/madrigal/internal/testfabric/lab"
@@ -199,8 +201,8 @@ func (u user) assertDoctor(want, fix string) {
 	u.t.Helper()
 	r := u.try("doctor --json --timeout 60")
 	assert.Equal(u.t, want, results(u.t, r.out), r.out)
-	assert.Contains(u.t, text(column(u.t, r.out, "fix")), fix)
-	assert.Equal(u.t, strings.Contains(want, failed), r.status == cli.ExitFailed, r.err)
+	assert.Contains(u.t, output.Text(column(u.t, r.out, "fix")), fix)
+	assert.Equal(u.t, strings.Contains(want, diagnose.Failed), r.status == cli.ExitFailed, r.err)
 }
 
 func TestLabDoctorOfAnUnprivilegedUser(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/agent"
 	"github.com/madrigal-ib/madrigal/ib"
 	"github.com/madrigal-ib/madrigal/internal/testfabric"
 )
@@ -35,7 +36,7 @@ func TestLeftoversAreWhatTheSAStillHas(t *testing.T) {
 			p := w.program()
 			w.StopSM()
 			w.StartSM(3)
-			settle(agentPatience)
+			settle(agent.AgentPatience)
 			require.NoError(t, p.Close())
 		}, 0},
 		"killed after a release": {func(w *world) {
@@ -43,7 +44,7 @@ func TestLeftoversAreWhatTheSAStillHas(t *testing.T) {
 			r, err := p.RegisterService(w.t.Context(), ib.Service{ID: 7, Name: "brief"})
 			require.NoError(t, err)
 			require.NoError(t, r.Close())
-			settle(agentPatience)
+			settle(agent.AgentPatience)
 			p.Kill()
 		}, 3},
 		"closed in an outage": {func(w *world) {
@@ -61,14 +62,7 @@ func TestLeftoversAreWhatTheSAStillHas(t *testing.T) {
 		for file, content := range map[string][]byte{"epoch.10": nil, "journal.9": nil, "journal.10": append(journal, 0, 90, 1)} {
 			require.NoError(t, os.WriteFile(filepath.Join(folder, file), content, 0o600))
 		}
-		assert.Equal(t, c.want, countLeftovers(dir, 0xab), name)
-		assert.Zero(t, countLeftovers(dir, 0xac))
+		assert.Equal(t, c.want, agent.CountLeftovers(dir, 0xab), name)
+		assert.Zero(t, agent.CountLeftovers(dir, 0xac))
 	}
-}
-
-func FuzzUnclearedKeys(f *testing.F) {
-	f.Add([]byte("\x00\x24\x01" + string(make([]byte, 40))))
-	f.Fuzz(func(t *testing.T, lines []byte) {
-		assert.LessOrEqual(t, unclearedKeys(append([]byte("madrigal journal\x00\x01"), lines...)), len(lines)/40)
-	})
 }

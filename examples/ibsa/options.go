@@ -6,19 +6,20 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/tool"
 	"github.com/madrigal-ib/madrigal/examples/internal/cli"
 )
 
 // parseOptions does not use package flag, which stops at the first argument and quotes a bad key in its error.
 // It returns the options even with an error, for their command.
 func parseOptions(args []string) (*options, error) {
-	o := &options{given: map[string]string{}}
+	o := &options{Options: tool.Options{Given: map[string]string{}}}
 	for len(args) > 0 {
 		arg := args[0]
 		args = args[1:]
 		var err error
 		switch {
-		case slices.Contains([]string{"-h", "-help", "--help"}, arg), arg == "help" && (o.command == nil || len(o.args) == 0):
+		case slices.Contains([]string{"-h", "-help", "--help"}, arg), arg == "help" && (o.command == nil || len(o.Args) == 0):
 			o.help = true
 		case arg == "--version", arg == "-version", arg == "version" && o.command == nil:
 			o.version = true
@@ -26,9 +27,9 @@ func parseOptions(args []string) (*options, error) {
 		case strings.HasPrefix(arg, "-"):
 			args, err = o.readFlag(strings.TrimLeft(arg, "-"), args)
 		case o.command == nil:
-			o.command, err = choose("command", arg, commands, func(c *command) string { return c.name })
+			o.command, err = tool.Choose("command", arg, commands, func(c *command) string { return c.name })
 		default:
-			o.args = append(o.args, arg)
+			o.Args = append(o.Args, arg)
 		}
 		if err != nil {
 			return o, &cli.UsageError{Err: err}
@@ -53,10 +54,10 @@ func (o *options) readFlag(arg string, rest []string) ([]string, error) {
 	if strings.TrimSpace(value) == "" {
 		return nil, fmt.Errorf("%v needs a value", f)
 	}
-	if before, ok := o.given[f.name]; ok && before != value && !f.repeats() {
+	if before, ok := o.Given[f.name]; ok && before != value && !f.repeats() {
 		return nil, fmt.Errorf("%v was given twice, with different values", f)
 	}
-	o.given[f.name] = value
+	o.Given[f.name] = value
 	if err := f.bind(o)(value); err != nil {
 		return nil, fmt.Errorf("%v: %w", f, err)
 	}
@@ -88,27 +89,12 @@ func (o *options) check() error {
 		return nil
 	}
 	for _, f := range flags {
-		if o.has(f.name) && !o.command.takes(f.name) {
-			return usageError("%s does not take %v", o.command.name, f)
+		if o.Has(f.name) && !o.command.takes(f.name) {
+			return tool.UsageError("%s does not take %v", o.command.name, f)
 		}
 	}
-	if o.command.arguments == "" && len(o.args) > 0 {
-		return usageError("%s takes only flags, and no arguments", o.command.name)
+	if o.command.arguments == "" && len(o.Args) > 0 {
+		return tool.UsageError("%s takes only flags, and no arguments", o.command.name)
 	}
 	return nil
-}
-
-// choose finds the item that text names. Its error suggests one, or lists them.
-func choose[T any](what, text string, items []T, nameOf func(T) string) (none T, _ error) {
-	var names []string
-	for _, item := range items {
-		names = append(names, nameOf(item))
-		if cli.SameName(text, nameOf(item)) {
-			return item, nil
-		}
-	}
-	if near := cli.Closest(text, names); near != "" {
-		return none, fmt.Errorf("there is no %s %.64q; did you mean %s?", what, text, near)
-	}
-	return none, fmt.Errorf("there is no %s %.64q; choose from %s", what, text, strings.Join(names, ", "))
 }

@@ -10,13 +10,16 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/counters"
+	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/query"
+	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/tool"
 	"github.com/madrigal-ib/madrigal/examples/internal/cli"
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/sa"
 )
 
 // offline runs on a host with nothing in it, so that touching it would panic.
-func offline(t *testing.T, line string) result { return runOn(t.Context(), &host{}, nil, line) }
+func offline(t *testing.T, line string) result { return runOn(t.Context(), &tool.Host{}, nil, line) }
 
 func TestBadUsageSaysWhatToDoAndTouchesNothing(t *testing.T) {
 	for line, want := range map[string]string{
@@ -106,23 +109,21 @@ func assertSpellings[T any](t *testing.T, parse func(string) (T, error), want T,
 
 func TestCommonSpellingsMeanTheSame(t *testing.T) {
 	const guid = 0x0002c90300a1b2c3
-	assertSpellings(t, unsigned[uint64](64), guid, "0x0002c90300a1b2c3", "0X2C90300A1B2C3", "0002c90300a1b2c3", "0002:c903:00a1:b2c3", "\ufeff0x2c90300a1b2c3\r\n")
-	assertSpellings(t, unsigned[uint32](32), 0xb1b, "2843", "0xb1b", "00000B1B")
-	assertSpellings(t, parseAddress, address{lid: 26}, "26", "0x1a", "0x001A", " 26 ")
-	assertSpellings(t, parseAddress, address{guid: guid}, "0x0002c90300a1b2c3", "0x2c90300a1b2c3", "0002:c903:00a1:b2c3", "00:02:c9:03:00:a1:b2:c3")
-	assertSpellings(t, parseAddress, address{gid: mad.MakeGID(0xfe80<<48, guid)},
+	assertSpellings(t, tool.Unsigned[uint64](64), guid, "0x0002c90300a1b2c3", "0X2C90300A1B2C3", "0002c90300a1b2c3", "0002:c903:00a1:b2c3", "\ufeff0x2c90300a1b2c3\r\n")
+	assertSpellings(t, tool.Unsigned[uint32](32), 0xb1b, "2843", "0xb1b", "00000B1B")
+	assertSpellings(t, tool.ParseAddress, tool.Address{LID: 26}, "26", "0x1a", "0x001A", " 26 ")
+	assertSpellings(t, tool.ParseAddress, tool.Address{GUID: guid}, "0x0002c90300a1b2c3", "0x2c90300a1b2c3", "0002:c903:00a1:b2c3", "00:02:c9:03:00:a1:b2:c3")
+	assertSpellings(t, tool.ParseAddress, tool.Address{GID: mad.MakeGID(0xfe80<<48, guid)},
 		"fe80::2:c903:a1:b2c3", "FE80:0000:0000:0000:0002:C903:00A1:B2C3", "0xfe800000000000000002c90300a1b2c3")
-	assertSpellings(t, parseTarget, target{address{lid: 2}, 17, true}, "2/17", "2:17", "0x2/0x11")
-	assertSpellings(t, parseTarget, target{address{guid: guid}, 1, true}, "0x0002c90300a1b2c3:1", "0002:c903:00a1:b2c3/1")
-	assertSpellings(t, parseDuration, 90*time.Second, "90", "90s", "90 S", "1m30s", "1.5m")
-	assertSpellings(t, parseMTU, sa.MTU4096, "4096", "4k", "4K")
-	assertSpellings(t, parseRate, sa.Rate100, "100", "100G", "100 Gb/s", "100gbps")
+	assertSpellings(t, tool.ParseDuration, 90*time.Second, "90", "90s", "90 S", "1m30s", "1.5m")
+	assertSpellings(t, tool.ParseMTU, sa.MTU4096, "4096", "4k", "4K")
+	assertSpellings(t, tool.ParseRate, sa.Rate100, "100", "100G", "100 Gb/s", "100gbps")
 }
 
 func TestKeyCanComeFromAFile(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "key")
 	require.NoError(t, os.WriteFile(file, []byte("\ufeff0x5ec2e7\r\n"), 0o600))
-	assertSpellings(t, parseKey, 0x5ec2e7, "@"+file, "0x5ec2e7")
+	assertSpellings(t, tool.ParseKey, 0x5ec2e7, "@"+file, "0x5ec2e7")
 }
 
 func TestField16MistypedKeysAreNotEchoed(t *testing.T) {
@@ -146,8 +147,8 @@ func FuzzCommandLine(f *testing.F) {
 	f.Fuzz(func(t *testing.T, line string) {
 		o, err := parseOptions(strings.Split(strings.ReplaceAll(line, "@", ""), " ")) // which would read files
 		if err == nil {
-			_, _ = parseList(o.args, parseTarget)
-			_, _, err = (&tool{options: o}).parseQuery()
+			_, _ = tool.ParseList(o.Args, counters.ParseTarget)
+			_, _, err = query.ParseQuery(&tool.Tool{Options: &o.Options})
 		}
 		var report strings.Builder
 		cli.Report(&report, "ibsa", err)

@@ -7,6 +7,8 @@ import (
 	"os/signal"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/output"
 )
 
 // untilPipeCloses ends the context when nobody reads standard output any more. A holder may have nothing to write
@@ -25,7 +27,7 @@ func untilPipeCloses(ctx context.Context) context.Context {
 			}
 		}
 		if fds[0].Revents&unix.POLLERR != 0 {
-			cancel(errPipeClosed)
+			cancel(output.ErrPipeClosed)
 		}
 	}()
 	return ctx

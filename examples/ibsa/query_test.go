@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"math"
 	"strings"
 	"testing"
 	"time"
@@ -10,10 +9,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/query"
 	"github.com/madrigal-ib/madrigal/examples/internal/cli"
 	"github.com/madrigal-ib/madrigal/ib"
 	"github.com/madrigal-ib/madrigal/ib/mad"
-	"github.com/madrigal-ib/madrigal/ib/sa"
 	"github.com/madrigal-ib/madrigal/internal/testfabric"
 )
 
@@ -30,10 +29,10 @@ func TestQueriesLeaveTheRunDirectoryAlone(t *testing.T) {
 func TestEveryPrintedValueWorksAsAFilter(t *testing.T) {
 	simulate(t, testfabric.Config{}, func(w *world) {
 		w.program()
-		for _, k := range kinds {
-			query := "query " + k.name + " --json --sm-key 1 "
+		for _, k := range query.Kinds {
+			query := "query " + k.Name + " --json --sm-key 1 "
 			all := objects(t, w.succeed(query))
-			require.NotEmpty(t, all, k.name)
+			require.NotEmpty(t, all, k.Name)
 			last := all[len(all)-1]
 			for key, value := range last {
 				if n, ok := value.(float64); ok {
@@ -44,9 +43,9 @@ func TestEveryPrintedValueWorksAsAFilter(t *testing.T) {
 					continue
 				}
 				found := objects(t, w.succeed(query+filter))
-				assert.NotEmpty(t, found, "%s %s", k.name, filter)
+				assert.NotEmpty(t, found, "%s %s", k.Name, filter)
 				for _, o := range found {
-					assert.Equal(t, last[key], o[key], "%s %s", k.name, filter)
+					assert.Equal(t, last[key], o[key], "%s %s", k.Name, filter)
 				}
 			}
 		}
@@ -129,38 +128,13 @@ func TestCountersOfASwitchAreThoseOfAllItsPorts(t *testing.T) {
 	})
 }
 
-func TestCountersAreAsWideAsTheNodeKeepsThem(t *testing.T) {
-	var narrow mad.Counts
-	narrow.Set(mad.PortXmitData, math.MaxUint32, 32)
-	narrow.Set(mad.SymbolErrorCounter, 1, 16)
-	narrow.Set(mad.PortXmitWait, 9, 32)
-	wideTraffic := narrow
-	wideTraffic.Set(mad.PortXmitData, 1<<60+1, 64)
-	wide := wideTraffic
-	wide.Set(mad.SymbolErrorCounter, 2, 64)
-	wide.Set(mad.PortUnicastRcvPkts, 3, 64)
-	for counts, want := range map[mad.Counts]string{
-		narrow:      ">16.0 GiB 4294967295 symbol_error_counter=1 -",
-		wideTraffic: "4.0 EiB 1152921504606846977 symbol_error_counter=1 -",
-		wide:        "4.0 EiB 1152921504606846977 symbol_error_counter=2 3",
-	} {
-		r := countsRow(counts, false)
-		assert.Equal(t, want, text([]any{countersLayout.brief(r).get("sent"), r.get("port_xmit_data"), countedErrors(r), r.get("port_unicast_rcv_pkts")}))
-	}
-}
-
-func TestPortCodesBecomeWords(t *testing.T) {
-	ndr := mad.PortInfo{PortState: mad.PortActive, PortPhysicalState: 5, LinkWidthActive: 16, LinkSpeedActive: 4, LinkSpeedExtActive: 8}
-	assert.Equal(t, row{{"phys_state", word("LinkUp")}, {"width", word("2X")}, {"speed", word("NDR")}}, describePort(&sa.PortInfoRecord{PortInfo: ndr}))
-}
-
 func TestProgressShowsOnlyOnATerminalWhenWorkIsLong(t *testing.T) {
 	simulate(t, testfabric.Config{}, func(w *world) {
-		w.host.terminal = true
+		w.host.Terminal = true
 		assert.Empty(t, w.ibsa("counters --all").err)
 		w.SetFaults(testfabric.Faults{Delay: 400 * time.Millisecond})
 		assert.Regexp(t, `^\rwaiting for the SA.*\rread 0 of 5 nodes \(1 s\).*\r +\r$`, w.ibsa("counters --all").err)
-		w.host.terminal = false
+		w.host.Terminal = false
 		assert.Empty(t, w.ibsa("counters --all").err)
 	})
 }

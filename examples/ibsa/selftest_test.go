@@ -14,6 +14,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/diagnose"
+	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/output"
 	"github.com/madrigal-ib/madrigal/examples/internal/cli"
 	"github.com/madrigal-ib/madrigal/ib"
 	"github.com/madrigal-ib/madrigal/ib/mad"
@@ -29,7 +31,7 @@ func (w *world) startChild(args []string) (io.Reader, func(), error) {
 	process, err := simhost.Start(ctx, w.Port(here), w.folder.Process())
 	require.NoError(w.t, err)
 	child := w.host
-	child.openClient = func(context.Context, ...ib.Option) (*ib.Client, error) { return process.Client, nil }
+	child.OpenClient = func(context.Context, ...ib.Option) (*ib.Client, error) { return process.Client, nil }
 	output, input := io.Pipe()
 	var running sync.WaitGroup
 	running.Go(func() {
@@ -48,8 +50,8 @@ func (w *world) startChild(args []string) (io.Reader, func(), error) {
 func notOK(t *testing.T, out string) map[string]string {
 	others := map[string]string{}
 	for _, o := range objects(t, out) {
-		if o["kind"] == "test" && o["result"] != passed {
-			others[text(o["test"])] = text(o["result"])
+		if o["kind"] == "test" && o["result"] != diagnose.Passed {
+			others[output.Text(o["test"])] = output.Text(o["result"])
 		}
 	}
 	return others
@@ -72,14 +74,14 @@ func TestSelftestPassesUnderEachProfileAndLeavesNothing(t *testing.T) {
 		"plain":        {testfabric.Config{}, map[string]string{}, []any{}},
 		"GRH":          {testfabric.Config{GRHRequired: true}, map[string]string{}, []any{}},
 		"flow control": {testfabric.Config{FlowControl: true}, map[string]string{}, []any{}},
-		"mlx4":         {testfabric.Config{MLX4: true, FlowControl: true}, map[string]string{"requests": warned}, ignoredByMLX4},
+		"mlx4":         {testfabric.Config{MLX4: true, FlowControl: true}, map[string]string{"requests": diagnose.Warned}, ignoredByMLX4},
 		"hardened": {
 			testfabric.Config{HardenedSA: true, FlowControl: true},
-			map[string]string{"requests": warned, "probe-subscription": warned}, ignoredByHardened,
+			map[string]string{"requests": diagnose.Warned, "probe-subscription": diagnose.Warned}, ignoredByHardened,
 		},
 		"both": {
 			testfabric.Config{HardenedSA: true, MLX4: true},
-			map[string]string{"requests": warned, "probe-group": warned, "probe-subscription": warned},
+			map[string]string{"requests": diagnose.Warned, "probe-group": diagnose.Warned, "probe-subscription": diagnose.Warned},
 			append(ignoredByMLX4, ignoredByHardened...),
 		},
 	} {
@@ -89,7 +91,7 @@ func TestSelftestPassesUnderEachProfileAndLeavesNothing(t *testing.T) {
 				out := w.succeed("selftest --json")
 				assert.Equal(t, c.others, notOK(t, out), out)
 				assert.Equal(t, []any{c.ignored}, column(t, out, "ignored"))
-				assert.Len(t, column(t, out, "test"), len(tests)+len(lastSteps))
+				assert.Len(t, column(t, out, "test"), len(diagnose.Tests)+len(diagnose.LastSteps))
 				assert.Zero(t, w.held())
 				assert.Len(t, w.Groups(), groups)
 			})
@@ -163,7 +165,7 @@ func TestSelftestFindsEachFaultWithinAMinute(t *testing.T) {
 		fault func(*world)
 		test  string
 	}{
-		"no adapter":   {func(w *world) { w.host.ports = func() ([]umad.PortInfo, error) { return nil, nil } }, "port"},
+		"no adapter":   {func(w *world) { w.host.Ports = func() ([]umad.PortInfo, error) { return nil, nil } }, "port"},
 		"no privilege": {func(w *world) { w.cannotOpen("permission denied", func(*umad.PortInfo) {}) }, "port"},
 		"no link":      {func(w *world) { w.SetLink(here, false) }, "port"},
 		"frozen SM":    {func(w *world) { w.PauseSM() }, "sa"},
@@ -175,10 +177,10 @@ func TestSelftestFindsEachFaultWithinAMinute(t *testing.T) {
 		"no paths":     {drop(mad.MethodGet, sa.AttrPathRecord), "path"},
 		"no counters":  {func(w *world) { w.SetFaults(testfabric.Faults{Class: mad.ClassPerf, Loss: 1}) }, "counters"},
 		"deaf eBPF": {func(w *world) {
-			w.host.overhear = func(context.Context, string, func() error) error { return errors.ErrUnsupported }
+			w.host.Overhear = func(context.Context, string, func() error) error { return errors.ErrUnsupported }
 		}, "snooping"},
 		"a child whose hold counts for nothing": {func(w *world) {
-			w.host.startChild = func([]string) (io.Reader, func(), error) { return strings.NewReader(`"status":"held"`), func() {}, nil }
+			w.host.StartChild = func([]string) (io.Reader, func(), error) { return strings.NewReader(`"status":"held"`), func() {}, nil }
 		}, "sharing"},
 		"a slow SA": {func(w *world) { w.SetFaults(testfabric.Faults{Delay: 3 * time.Second}) }, "snooping"},
 	} {
@@ -189,7 +191,7 @@ func TestSelftestFindsEachFaultWithinAMinute(t *testing.T) {
 				r := w.ibsa("selftest --json")
 				assert.Less(t, time.Since(start), time.Minute)
 				assert.Equal(t, cli.ExitFailed, r.status)
-				assert.Equal(t, failed, notOK(t, r.out)[c.test], r.out)
+				assert.Equal(t, diagnose.Failed, notOK(t, r.out)[c.test], r.out)
 				assert.Equal(t, []any{"6.1.0"}, column(t, r.out, "kernel"))
 			})
 		})
@@ -199,7 +201,7 @@ func TestSelftestFindsEachFaultWithinAMinute(t *testing.T) {
 func TestSelftestOnALimitedPortSkipsOnlyItsCounters(t *testing.T) {
 	simulate(t, testfabric.Config{}, func(w *world) {
 		w.SetPKeys(here, 0x7fff)
-		assert.Equal(t, map[string]string{"counters": skipped}, notOK(t, w.succeed("selftest --json")))
+		assert.Equal(t, map[string]string{"counters": diagnose.Skipped}, notOK(t, w.succeed("selftest --json")))
 		assert.Contains(t, w.ibsa("counters").err, "limited member")
 	})
 }

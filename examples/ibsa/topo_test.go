@@ -76,7 +76,7 @@ func TestTopoPrintsWhatItFoundAndFailsWhereANodeIsSilent(t *testing.T) {
 	simulate(t, testfabric.Config{}, func(w *world) {
 		w.StopSM()
 		w.SetNodeFaults(2, testfabric.Faults{Loss: 1})
-		w.host.terminal = true
+		w.host.Terminal = true
 		r := w.ibsa("topo --direct")
 		assert.Equal(t, []int{cli.ExitFailed, 4}, []int{r.status, strings.Count(r.out, "\n")})
 		assert.Regexp(t, `^\rfound 4 nodes \(0 s\).*\r +\ribsa: leaf0\[3\]: .*no reply.*\nibsa: 1 problem, `, r.err)

@@ -1,0 +1,65 @@
+package counters
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/tool"
+	"github.com/madrigal-ib/madrigal/ib/mad"
+	"github.com/madrigal-ib/madrigal/ib/sa"
+)
+
+// A nodeIndex is the SA's table of nodes, made for as many look-ups as it has nodes. Every list is in order of LID, and
+// names are in lower case.
+type nodeIndex struct {
+	all            []*sa.NodeRecord
+	byNodeGUID     map[mad.GUID][]*sa.NodeRecord
+	byName, byHost map[string][]*sa.NodeRecord
+}
+
+// loadNodes fetches the table the first time.
+func (c *census) loadNodes(ctx context.Context) error {
+	if c.nodes.byName != nil {
+		return nil
+	}
+	table, err := tool.NodeTable(ctx, c.client)
+	if err != nil {
+		return err
+	}
+	slices.SortFunc(table, func(a, b sa.NodeRecord) int { return cmp.Compare(a.LID, b.LID) })
+	c.nodes = nodeIndex{byNodeGUID: map[mad.GUID][]*sa.NodeRecord{}, byName: map[string][]*sa.NodeRecord{}, byHost: map[string][]*sa.NodeRecord{}}
+	for i := range table {
+		c.nodes.add(&table[i], c.NameOf(&table[i]))
+	}
+	return nil
+}
+
+func (x *nodeIndex) add(n *sa.NodeRecord, mappedName string) {
+	x.all = append(x.all, n)
+	x.byNodeGUID[n.NodeInfo.NodeGUID] = append(x.byNodeGUID[n.NodeInfo.NodeGUID], n)
+	for _, name := range []string{tool.Trim(n.NodeDescription), mad.Printable(n.NodeDescription), mappedName} {
+		addOnce(x.byName, name, n)
+	}
+	if n.NodeInfo.NodeType != mad.NodeSwitch {
+		host, _, _ := strings.Cut(n.NodeDescription, " ")
+		addOnce(x.byHost, host, n)
+	}
+}
+
+func addOnce(index map[string][]*sa.NodeRecord, name string, n *sa.NodeRecord) {
+	key := strings.ToLower(name)
+	if known := index[key]; len(known) == 0 || known[len(known)-1] != n {
+		index[key] = append(known, n)
+	}
+}
+
+// named prefers whole names. Otherwise it takes the first word of an adapter's, which is its host's name.
+func (x *nodeIndex) named(name string) []*sa.NodeRecord {
+	key := strings.ToLower(name)
+	if nodes := x.byName[key]; len(nodes) > 0 {
+		return nodes
+	}
+	return x.byHost[key]
+}

@@ -1,0 +1,2 @@
+// Package counters has the command that reads ports' counters.
+package counters

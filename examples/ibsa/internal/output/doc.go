@@ -1,0 +1,2 @@
+// Package output prints results, as text for people or as one JSON object a line.
+package output

@@ -1,0 +1,2 @@
+// Package query has the commands that list the SA's records: query and path.
+package query
