@@ -15,7 +15,6 @@ import (
 var (
 	requester = mad.Agent{Class: 0x31, ClassVersion: 1, OUI: 0x020001}
 	responder = mad.Agent{Class: requester.Class, ClassVersion: 1, OUI: requester.OUI, Methods: []mad.Method{mad.MethodGet}}
-	ticketAt  = requester.Class.DataOffset() - mad.HeaderSize
 )
 
 const attrTicket mad.AttrID = 0x10
@@ -23,10 +22,9 @@ const attrTicket mad.AttrID = 0x10
 func newServer(redirect func(*mad.ServerRequest) (mad.Addr, bool)) *mad.Server {
 	var tickets atomic.Uint32
 	return mad.NewServer(responder, mad.ServerConfig{
-		Handlers: map[mad.HandlerKey]mad.Handler{
-			{Method: mad.MethodGet, Attr: attrTicket}: func(_ context.Context, _ *mad.ServerRequest, reply []byte) mad.Status {
-				binary.BigEndian.PutUint32(reply[ticketAt:], tickets.Add(1))
-				return 0
+		PayloadHandlers: map[mad.HandlerKey]mad.PayloadHandler{
+			{Method: mad.MethodGet, Attr: attrTicket}: func(context.Context, *mad.ServerRequest) ([]byte, mad.Status) {
+				return binary.BigEndian.AppendUint32(nil, tickets.Add(1)), 0
 			},
 		},
 		Redirect: redirect,
@@ -52,14 +50,14 @@ func ask(ctx context.Context, port mad.Port, server mad.LID, out io.Writer) erro
 		if err := client.Do(ctx, &mad.Request{To: to, Method: mad.MethodGet, Attr: attrTicket}, &reply); err != nil {
 			return err
 		}
-		if len(reply.Data) < ticketAt+4 {
+		if len(reply.Payload()) < 4 {
 			return fmt.Errorf("%w: the reply from %v holds no ticket", mad.ErrMalformed, reply.From)
 		}
 		how := "directly"
 		if client.Stats().Redirects > before {
 			how = "after a redirection"
 		}
-		fmt.Fprintf(out, "  ticket %d from %v, %s\n", binary.BigEndian.Uint32(reply.Data[ticketAt:]), reply.From, how)
+		fmt.Fprintf(out, "  ticket %d from %v, %s\n", binary.BigEndian.Uint32(reply.Payload()), reply.From, how)
 	}
 	for _, r := range client.Redirects() {
 		fmt.Fprintf(out, "  its table: %v -> %v on SL %d\n", r.From, r.To, r.To.SL)

@@ -35,7 +35,7 @@ type call struct {
 	origin     Addr // as the caller gave it
 	method     Method
 	attr       AttrID
-	bulk       bool // asks for a table, which is slow to make however idle the peer is
+	bulk       bool // asks for a table or is long itself, and so is slow however idle the peer is
 	urgent     bool // needs no room in the window
 	attempts   int  // 0: limited by time
 	sent       int
@@ -106,16 +106,13 @@ func (c *Client) newCall(req *Request) *call {
 		BaseVersion: baseVersion, Class: c.agent.Class, ClassVersion: c.agent.ClassVersion,
 		Method: req.Method, ClassSpecific: req.ClassSpecific, Attr: req.Attr, AttrMod: req.AttrMod,
 	}
-	_ = h.Encode(k.out.Data) // the buffer is long enough
-	clear(k.out.Data[HeaderSize+copy(k.out.Data[HeaderSize:], req.Data):])
-	if h.Class.HasOUI() {
-		putOUI(k.out.Data, c.agent.OUI)
-	}
+	k.out.Data = body{req.Data, req.Payload}.compose(k.out.Data, &h, c.agent.OUI)
+	k.bulk = k.bulk || len(k.out.Data) > Size
 	return k
 }
 
 func (c *Client) recycle(k *call) {
-	if len(c.spare) < maxSpareCalls && cap(k.in.Data) <= maxSpareBuffer {
+	if len(c.spare) < maxSpareCalls && max(cap(k.in.Data), cap(k.out.Data)) <= maxSpareBuffer {
 		c.spare = append(c.spare, k)
 	}
 }

@@ -31,14 +31,18 @@ type ClientConfig struct {
 	ManualRedirects bool
 }
 
-// A Request is one MAD to send. The Client fills in the class, the version, the TID and any OUI.
+// A Request is one message to send. The Client fills in the class, the version, the TID and any OUI.
 type Request struct {
 	To            Addr
 	Method        Method
 	Attr          AttrID
 	AttrMod       uint32
 	ClassSpecific uint16
-	// Data is what follows the common header: at most 232 bytes.
+	// Payload is the attribute, which the Client puts after the headers of the class. It may be longer than one MAD if
+	// the class HasRMPP.
+	Payload []byte
+	// Data is all that follows the common header, for a caller that writes the headers of the class itself. Beside a
+	// Payload it has only those headers. Do refuses with ErrMalformed what the RMPP header or the OUI would overwrite.
 	Data []byte
 	// Attempts, unless 0, replaces the Client's.
 	Attempts int
@@ -53,7 +57,7 @@ type Request struct {
 type Reply struct {
 	Header
 	From Addr
-	// Data is what follows the common header. Its capacity is reused.
+	// Data is all that follows the common header, and [Reply.Payload] finds the attribute in it. Its capacity is reused.
 	Data []byte
 	// Sent counts the copies of the request that were sent. It is set also when Do fails.
 	Sent int
@@ -147,9 +151,9 @@ func (c *Client) Do(ctx context.Context, req *Request, reply *Reply) error {
 
 func (c *Client) do(ctx context.Context, req *Request, reply *Reply) error {
 	*reply = Reply{Data: reply.Data[:0]}
-	switch {
-	case len(req.Data) > Size-HeaderSize:
-		return fmt.Errorf("%w: %d bytes of data, and a request holds %d", ErrMalformed, len(req.Data), Size-HeaderSize)
+	switch err := (body{req.Data, req.Payload}).check(c.agent); {
+	case err != nil:
+		return err
 	case req.Method.IsResponse() || req.Method == MethodSend:
 		return errors.New("that method is never answered; send it on a Transport")
 	}
@@ -165,6 +169,9 @@ func (c *Client) do(ctx context.Context, req *Request, reply *Reply) error {
 	}
 	reply.Sent, reply.Unanswered = k.sent, k.unanswered
 	c.recycle(k)
+	if err == nil && reply.Class != ClassSA && isSegment(reply.Class, reply.Data) { // package sa has its own error for this
+		return errSegment
+	}
 	return err
 }
 

@@ -1,6 +1,7 @@
 package mad_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -43,10 +44,9 @@ func Example_redirection() {
 	defer client.Close()
 
 	server := mad.NewServer(class, mad.ServerConfig{
-		Handlers: map[mad.HandlerKey]mad.Handler{
-			{Method: mad.MethodGet, Attr: 0x10}: func(_ context.Context, _ *mad.ServerRequest, reply []byte) mad.Status {
-				copy(reply[class.Class.DataOffset()-mad.HeaderSize:], "hello")
-				return 0
+		PayloadHandlers: map[mad.HandlerKey]mad.PayloadHandler{
+			{Method: mad.MethodGet, Attr: 0x10}: func(context.Context, *mad.ServerRequest) ([]byte, mad.Status) {
+				return []byte("hello"), 0
 			},
 		},
 		Redirect: func(*mad.ServerRequest) (mad.Addr, bool) { return mad.Addr{LID: serverLID, QPN: 23}, true },
@@ -65,6 +65,54 @@ func Example_redirection() {
 			err = client.Do(ctx, &req, &reply)
 		}
 	}
-	fmt.Printf("%s from QP %d, error %v\n", reply.Data[16:21], reply.From.QPN, err)
+	fmt.Printf("%s from QP %d, error %v\n", reply.Payload()[:5], reply.From.QPN, err)
 	// Output: hello from QP 23, error <nil>
+}
+
+// A class of one's own, whose server turns text into capitals. The ports are simulated; umad.Open gives a real one.
+func Example_managementClass() {
+	fabric, err := ibtest.NewFabric(ibtest.Config{Nodes: 3})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer fabric.Close()
+	answer, err := shout(context.Background(), fabric.Port(1), fabric.Port(2), bytes.Repeat([]byte("hello "), 1000))
+	fmt.Printf("%d bytes, %.11s, error %v\n", len(answer), answer, err)
+	// Output: 6000 bytes, HELLO HELLO, error <nil>
+}
+
+// shout serves the class on one port, and sends it text from another.
+func shout(ctx context.Context, serverPort, clientPort mad.Port, text []byte) ([]byte, error) {
+	const attrShout = 0x10
+	class := mad.Agent{Class: 0x31, ClassVersion: 1, OUI: 0x020001}
+	at, err := serverPort.Attr()
+	if err != nil {
+		return nil, err
+	}
+
+	listener := class
+	listener.Methods = []mad.Method{mad.MethodGet}
+	requests, err := serverPort.Register(listener)
+	if err != nil {
+		return nil, err
+	}
+	defer requests.Close()
+	server := mad.NewServer(listener, mad.ServerConfig{
+		PayloadHandlers: map[mad.HandlerKey]mad.PayloadHandler{
+			{Method: mad.MethodGet, Attr: attrShout}: func(_ context.Context, q *mad.ServerRequest) ([]byte, mad.Status) {
+				return bytes.ToUpper(q.Payload()), 0
+			},
+		},
+		OnError: func(err error) { log.Print(err) },
+	})
+	go server.Serve(ctx, requests) //nolint:errcheck // it ends when requests is closed
+
+	client, err := mad.Dial(clientPort, class, mad.ClientConfig{})
+	if err != nil {
+		return nil, err
+	}
+	defer client.Close()
+	var reply mad.Reply
+	err = client.Do(ctx, &mad.Request{To: mad.Addr{LID: at.LID}, Method: mad.MethodGet, Attr: attrShout, Payload: text}, &reply)
+	return reply.Payload(), err
 }

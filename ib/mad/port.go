@@ -65,10 +65,10 @@ type Agent struct {
 
 // A Transport sends and receives MADs. Any number of goroutines may Send while one at a time calls Recv.
 type Transport interface {
-	// Send queues p, and keeps no reference to it. A MAD shorter than Size is padded with zeros. Success does not
-	// mean that it left the port, and nothing is sent again.
+	// Send queues p, and keeps no reference to it. A MAD shorter than Size is padded with zeros, and QP1 sends a longer
+	// message in segments if its class HasRMPP. Success does not mean that it left the port, and nothing is sent again.
 	Send(ctx context.Context, p *Packet) error
-	// Recv waits for a MAD and puts it in p, reusing the capacity of p.Data. A reply of several segments comes whole.
+	// Recv waits for a MAD and puts it in p, reusing the capacity of p.Data. A message of several segments comes whole.
 	// When ctx ends it returns ctx.Err() and loses nothing; after Close, ErrClosed; after an unplug, ErrPortGone.
 	// An error about one MAD, such as one too long, leaves its header in p.Data, and the Transport goes on working.
 	// A request that was not answered yields nothing: the sender keeps its own time.

@@ -190,7 +190,7 @@ func (c *Client) deliver(k *call, h *Header) {
 		c.stats.Busy++
 		c.pause(k, sent, now)
 		return
-	case len(k.in.Data) <= Size: // the time that a long table took says nothing of queues
+	case max(len(k.in.Data), len(k.out.Data)) <= Size: // the time that a long message took says nothing of queues
 		k.peer.measured(now-sent.at, sent.serial, c.serial)
 	}
 	c.finish(k, h.Err())

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"sync"
 )
 
@@ -16,17 +17,25 @@ const respTimeValue = 18
 type ServerRequest struct {
 	Header
 	From Addr
-	// Data is what follows the common header: at least 232 bytes.
+	// Data is all that follows the common header, at least 232 bytes. [ServerRequest.Payload] finds the attribute in it.
 	Data []byte
 }
 
-// A Handler answers a request. It writes what is to follow the common header into reply, which is 232 zeroed bytes, and
-// returns the status. The Server fills in any OUI. Nothing is sent in answer to MethodSend.
+// A PayloadHandler answers a request with an attribute and a status. The Server puts the attribute after the headers of
+// the class, and keeps no reference to it. Nothing is sent in answer to MethodSend.
 //
-// A requester resends when it hears nothing, so a Handler may see one request several times.
+// The attribute may be longer than one MAD if the class HasRMPP. The requester acknowledges the segments of a GetResp
+// with MethodGet, so an Agent that gives a long answer to a Set must list MethodGet too.
+//
+// A requester resends when it hears nothing, so a handler may see one request several times.
+type PayloadHandler func(ctx context.Context, q *ServerRequest) (payload []byte, status Status)
+
+// A Handler is like a PayloadHandler, but writes the headers of the class itself and answers with one MAD. Its reply
+// is the 232 zeroed bytes that follow the common header, so the attribute belongs at Class.DataOffset() - HeaderSize.
+// Bytes that the RMPP header or the OUI would overwrite are an error; see ServerConfig.OnError.
 type Handler func(ctx context.Context, q *ServerRequest, reply []byte) Status
 
-// A HandlerKey is the kind of request that a Handler answers.
+// A HandlerKey is the kind of request that a handler answers.
 type HandlerKey struct {
 	Method Method
 	Attr   AttrID
@@ -34,15 +43,18 @@ type HandlerKey struct {
 
 // ServerConfig says what a Server answers, and where it sends its requesters.
 type ServerConfig struct {
-	// Handlers answer the requests. Others are refused with StatusUnsupportedMethod or StatusUnsupportedAttr, except
-	// that Get of ClassPortInfo has a default.
+	// PayloadHandlers answer the requests. A request with no handler is refused with StatusUnsupportedMethod or
+	// StatusUnsupportedAttr, except that Get of ClassPortInfo has a default.
+	PayloadHandlers map[HandlerKey]PayloadHandler
+	// Handlers answer the requests that have no PayloadHandler.
 	Handlers map[HandlerKey]Handler
 	// Redirect, if set, picks where a requester is to go instead; false has the request answered here. A target needs
 	// a LID or a GID, and stays in the request's partition unless it has a PKey. It is not asked about MethodSend and
 	// MethodTrap, whose senders take no redirection.
 	Redirect func(q *ServerRequest) (to Addr, redirect bool)
 	// OnError, if set, is told of each reply that could not be sent and each MAD that could not be read.
-	// The Server carries on.
+	// The Server carries on. If a handler's reply could not arrive as it was given, the error matches ErrMalformed, and
+	// the requester gets StatusInvalidField.
 	OnError func(error)
 }
 
@@ -54,8 +66,8 @@ type ServerStats struct {
 	Errors    uint64 // as told to OnError
 }
 
-// A Server answers the requests of one class, with replies of one MAD. It may serve several Transports at once, and
-// calls its functions from the goroutines that do.
+// A Server answers the requests of one class. It may serve several Transports at once, and calls its functions from
+// the goroutines that do.
 type Server struct {
 	agent   Agent
 	cfg     ServerConfig
@@ -74,6 +86,10 @@ func NewServer(a Agent, cfg ServerConfig) *Server {
 	}
 	maps.Copy(s.cfg.Handlers, cfg.Handlers)
 	for key := range s.cfg.Handlers {
+		s.methods[key.Method] = true
+	}
+	s.cfg.PayloadHandlers = maps.Clone(cfg.PayloadHandlers)
+	for key := range s.cfg.PayloadHandlers {
 		s.methods[key.Method] = true
 	}
 	return s
@@ -102,7 +118,9 @@ func (s *Server) serve(ctx context.Context, t Transport, redirect func(*ServerRe
 	var (
 		in  Packet
 		q   ServerRequest
-		out = Packet{Data: make([]byte, Size)}
+		out Packet
+		// scratch is where a Handler writes.
+		scratch = make([]byte, Size-HeaderSize)
 	)
 	for {
 		if broken, err := recv(ctx, t, &in); broken {
@@ -115,13 +133,18 @@ func (s *Server) serve(ctx context.Context, t Transport, redirect func(*ServerRe
 			s.count(&s.stats.Ignored)
 			continue
 		}
+		if isSegment(q.Class, in.Data[HeaderSize:]) {
+			s.report(fmt.Errorf("request from %v: %w", in.Addr, errSegment))
+			continue
+		}
 		s.count(&s.stats.Requests)
 		in.Data = append(in.Data, make([]byte, max(Size-len(in.Data), 0))...)
 		q.From, q.Data = in.Addr, in.Data[HeaderSize:]
-		out.Addr = in.Addr
-		if !s.answer(ctx, &q, out.Data, redirect) {
+		h, reply, answered := s.answer(ctx, &q, scratch, redirect)
+		if !answered {
 			continue
 		}
+		out.Addr, out.Data = in.Addr, reply.compose(out.Data, &h, s.agent.OUI)
 		if err := t.Send(ctx, &out); isFatal(err) || ctx.Err() != nil {
 			return s.opError(cmp.Or(ctx.Err(), err))
 		} else if err != nil {
@@ -135,12 +158,12 @@ func (s *Server) accepts(h *Header, wire []byte) bool {
 	return h.Class == s.agent.Class && !h.Method.IsResponse() && (!h.Class.HasOUI() || hasOUI(wire, s.agent.OUI))
 }
 
-// answer writes the reply to q over wire, and reports whether it is to be sent.
-func (s *Server) answer(ctx context.Context, q *ServerRequest, wire []byte, redirect func(*ServerRequest) (Addr, bool)) bool {
-	clear(wire)
-	h, answered := q.Header, q.Method != MethodSend
+// answer returns the reply to q, which may lie in scratch, and whether it is to be sent.
+func (s *Server) answer(ctx context.Context, q *ServerRequest, scratch []byte, redirect func(*ServerRequest) (Addr, bool)) (Header, body, bool) {
+	clear(scratch)
+	h, reply, answered := q.Header, body{}, q.Method != MethodSend
 	h.Method = q.Method.Response()
-	handler := s.cfg.Handlers[HandlerKey{q.Method, q.Attr}]
+	key := HandlerKey{q.Method, q.Attr}
 	knownVersion := q.BaseVersion == baseVersion && q.ClassVersion == s.agent.ClassVersion
 
 	var to Addr
@@ -153,45 +176,61 @@ func (s *Server) answer(ctx context.Context, q *ServerRequest, wire []byte, redi
 		h.Status = StatusBadVersion
 	case redirected:
 		to.PKey = cmp.Or(to.PKey, q.From.PKey)
-		if err := s.putRedirection(wire, to); err != nil {
+		reply.data = scratch
+		if err := s.putRedirection(scratch, to); err != nil {
 			s.report(fmt.Errorf("redirect %v: %w", q.From, err))
-			return false
+			return h, reply, false
 		}
 		s.count(&s.stats.Redirects)
 		h.Method, h.Status, h.Attr, h.AttrMod = MethodGetResp, StatusRedirect, AttrClassPortInfo, 0
-	case handler != nil:
-		h.Status = handler(ctx, q, wire[HeaderSize:])
+	case s.cfg.PayloadHandlers[key] != nil:
+		reply.payload, h.Status = s.cfg.PayloadHandlers[key](ctx, q)
+	case s.cfg.Handlers[key] != nil:
+		reply.data, h.Status = scratch, s.cfg.Handlers[key](ctx, q, scratch)
 	case s.methods[q.Method]:
 		h.Status = StatusUnsupportedAttr
 	default:
 		h.Status = StatusUnsupportedMethod
 	}
+	if err := s.checkReply(&h, reply); err != nil && answered {
+		s.report(fmt.Errorf("reply to %v of attribute %#04x from %v: %w", q.Method, q.Attr, q.From, err))
+		reply, h.Status = body{}, StatusInvalidField
+	}
 	if h.Class == ClassDirectedSMP {
 		h.Status |= statusTopBit
 	}
-	if h.Class.HasOUI() {
-		putOUI(wire, s.agent.OUI)
+	return h, reply, answered
+}
+
+// checkReply refuses a reply that the requester would not receive as it was given.
+func (s *Server) checkReply(h *Header, reply body) error {
+	if err := reply.check(s.agent); err != nil {
+		return err
 	}
-	_ = h.Encode(wire) // the buffer is long enough
-	return answered
+	// NewServer may have been given the class without its methods, and then nothing is known of them.
+	long, ack := h.Class.DataOffset()+len(reply.payload) > Size, h.Method&^responseBit
+	if long && len(s.agent.Methods) > 0 && !slices.Contains(s.agent.Methods, ack) {
+		return fmt.Errorf("%w: a long reply is acknowledged with the method %v; add it to the Agent's Methods", ErrMalformed, ack)
+	}
+	return nil
 }
 
 func (s *Server) classPortInfo() ClassPortInfo {
 	return ClassPortInfo{BaseVersion: baseVersion, ClassVersion: s.agent.ClassVersion, RespTimeValue: respTimeValue}
 }
 
-func (s *Server) putRedirection(wire []byte, to Addr) error {
+func (s *Server) putRedirection(data []byte, to Addr) error {
 	if err := checkTarget(to); err != nil {
 		return err
 	}
 	info := s.classPortInfo()
 	describeTarget(&info, to)
-	return info.Encode(wire[s.agent.Class.DataOffset():])
+	return info.Encode(payloadOf(s.agent.Class, data))
 }
 
 func (s *Server) getClassPortInfo(_ context.Context, _ *ServerRequest, reply []byte) Status {
 	info := s.classPortInfo()
-	_ = info.Encode(reply[s.agent.Class.DataOffset()-HeaderSize:]) // it fits, and its fields are in range
+	_ = info.Encode(payloadOf(s.agent.Class, reply)) // it fits, and its fields are in range
 	return 0
 }
 

@@ -77,17 +77,6 @@ const (
 	rmppActive   = 1
 )
 
-// classHeaderSize returns the length of the headers that each segment repeats, or 0 for a class without RMPP.
-func classHeaderSize(c mad.Class) int {
-	const deviceManagement, deviceAdministration, bootInformation = 0x06, 0x10, 0x12
-	if c == mad.ClassSA || c == deviceManagement || c == deviceAdministration || c == bootInformation || c.HasOUI() {
-		return c.DataOffset()
-	}
-	return 0
-}
-
-func hasRMPP(c mad.Class) bool { return classHeaderSize(c) != 0 }
-
 // checkPacket refuses what the kernel would cut short, ignore, or refuse with a bare EINVAL.
 func checkPacket(p *mad.Packet, class mad.Class) error {
 	switch a := &p.Addr; {
@@ -97,7 +86,7 @@ func checkPacket(p *mad.Packet, class mad.Class) error {
 		return fmt.Errorf("the MAD is of class %v and the agent of class %v", mad.Class(p.Data[1]), class)
 	case len(p.Data) > MaxMessage:
 		return ErrTooLarge
-	case len(p.Data) > mad.Size && !hasRMPP(class):
+	case len(p.Data) > mad.Size && !class.HasRMPP():
 		return fmt.Errorf("%w: %d bytes, and class %v carries at most %d", mad.ErrMalformed, len(p.Data), class, mad.Size)
 	case a.LID == 0:
 		return errors.New("the destination has no LID")
@@ -136,7 +125,7 @@ func newRegistration(a mad.Agent) (registration, error) {
 	case a.Class.IsSMP():
 		r.qpn = 0
 	}
-	if hasRMPP(a.Class) {
+	if a.Class.HasRMPP() {
 		r.rmppVersion = 1
 	}
 	for _, m := range a.Methods {

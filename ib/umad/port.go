@@ -12,7 +12,7 @@ import (
 )
 
 // MaxMessage is the length in bytes of the longest message of several segments that a Transport sends or receives.
-const MaxMessage = 64 << 20
+const MaxMessage = mad.MaxMessage
 
 var (
 	// ErrRevoked is a Send on a Transport whose agent was unregistered with [Revoke].

@@ -122,9 +122,9 @@ func frame(scratch *[frameSize]byte, data []byte, class mad.Class) []byte {
 	}
 	end := headerSize + copy(scratch[headerSize:], data)
 	clear(scratch[end:])
-	if hasRMPP(class) && scratch[headerSize+offRMPPFlags]&rmppActive != 0 {
+	if class.HasRMPP() && scratch[headerSize+offRMPPFlags]&rmppActive != 0 {
 		// The length tells the peer how many records there are.
-		return scratch[:max(end, headerSize+classHeaderSize(class))]
+		return scratch[:max(end, headerSize+class.DataOffset())]
 	}
 	return scratch[:]
 }

@@ -9,5 +9,5 @@
 // the test, and panics like an index out of range.
 //
 // Only directed routes follow the cables: by LID, any two active ports reach each other. There are no M_Keys,
-// alias GUIDs, standby SMs, multicast traffic, or requests of several segments.
+// alias GUIDs, standby SMs, or multicast traffic. A message of several segments travels whole, as one Entry.
 package testfabric

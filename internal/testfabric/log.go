@@ -16,7 +16,7 @@ type Fate uint8
 // A MAD that was carried may still find nobody listening.
 const (
 	Carried    Fate = iota
-	Lost            // by Faults.Loss, Faults.Drop or Config.MLX4
+	Lost            // by Faults.Loss, Faults.Drop or Config.MLX4, or a long reply whose sender gets no acknowledgements
 	Vanished        // by Faults.Vanish
 	Unroutable      // a port was not active, or the LID, GID or P_Key was wrong
 )

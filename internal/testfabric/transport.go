@@ -120,9 +120,6 @@ func (t *transport) Send(ctx context.Context, p *mad.Packet) error {
 }
 
 func (t *transport) send(p *mad.Packet) error {
-	if len(p.Data) > mad.Size {
-		return fmt.Errorf("%w: %d bytes, and the most is %d", mad.ErrMalformed, len(p.Data), mad.Size)
-	}
 	var h mad.Header
 	if err := h.Decode(p.Data); err != nil {
 		return err
@@ -130,8 +127,10 @@ func (t *transport) send(p *mad.Packet) error {
 	if t.id != 0 && !h.Method.IsResponse() {
 		h.TID = uint64(t.id)<<32 | h.TID&0xffffffff
 	}
-	data := make([]byte, mad.Size)
-	copy(data, p.Data)
+	data, err := t.asSent(h.Class, p.Data)
+	if err != nil {
+		return err
+	}
 
 	f := t.port.fabric
 	f.mu.Lock()
@@ -141,7 +140,6 @@ func (t *transport) send(p *mad.Packet) error {
 	}
 	to := p.Addr
 	if t.qpn != 0 {
-		var err error
 		to.PKey, err = t.port.wirePKey(cmp.Or(to.PKey, mad.DefaultPKey))
 		if err != nil {
 			return err
@@ -169,7 +167,7 @@ func (t *transport) send(p *mad.Packet) error {
 func (t *transport) newFlight(to mad.Addr, h mad.Header, data []byte) *flight {
 	f := t.port.fabric
 	fl := f.newFlight(t.port.node, t.qpn, to, h, data)
-	if f.cfg.MLX4 && !f.mlx4.forwards(&fl.Entry) {
+	if f.cfg.MLX4 && !f.mlx4.forwards(&fl.Entry) || fl.Fate == Carried && t.breaksOff(fl) {
 		fl.Fate = Lost
 	}
 	return fl

@@ -165,7 +165,7 @@ func (f *Fabric) arrive(fl *flight) {
 	n.received.add(len(fl.Data))
 	if qp := n.qps[fl.Addr.QPN]; qp != nil {
 		if fl.Addr.QKey == qp.qkey {
-			f.handOver(fl, qp)
+			f.handOver(fl.asOneMAD(), qp)
 		}
 		return
 	}
@@ -173,7 +173,7 @@ func (f *Fabric) arrive(fl *flight) {
 	case fl.BaseVersion != 1 || isSMP(fl.Class) != (fl.Addr.QPN == 0):
 	case fl.Addr.QPN != 0 && fl.Addr.QKey != mad.GSIQKey:
 	case f.sm != nil && f.sm.listensTo(fl):
-		f.sm.receive(fl)
+		f.sm.receive(fl.asOneMAD())
 	case fl.Addr.QPN > 1, standbyIgnores(fl):
 	case fl.Method.IsResponse():
 		if t := n.agents[uint32(fl.TID>>32)]; t != nil && t.claimReply(replyKey{fl.Class, fl.TID}) {
