@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -17,7 +18,7 @@ import (
 	"github.com/madrigal-ib/madrigal/examples/internal/cli"
 	"github.com/madrigal-ib/madrigal/ib"
 	"github.com/madrigal-ib/madrigal/ib/acm"
-	"github.com/madrigal-ib/madrigal/ib/mad"
+	"github.com/madrigal-ib/madrigal/ib/ibprom"
 	"github.com/madrigal-ib/madrigal/ib/umad"
 )
 
@@ -26,16 +27,13 @@ const maxScrapes = 16
 
 // A host is all that the exporter knows of the machine. Tests put a simulated one in its place.
 type host struct {
-	ports      func() ([]umad.PortInfo, error)
-	counters   func(umad.PortInfo) (mad.Counts, error)
-	openPort   func(name string) (mad.Port, error)
+	umad.Host
 	openClient func(ctx context.Context, port, runDir string) (*ib.Client, error)
 	pathStats  func(ctx context.Context, runDir string) (acm.Stats, error)
 }
 
 var thisHost = host{
-	ports: umad.Ports, counters: umad.PortInfo.Counters, pathStats: acm.ReadStats,
-	openPort: func(name string) (mad.Port, error) { return umad.Open(name) },
+	Host: umad.ThisHost(), pathStats: acm.ReadStats,
 	openClient: func(ctx context.Context, port, runDir string) (*ib.Client, error) {
 		return ib.Open(ctx, ib.WithPort(port), ib.WithRunDir(runDir))
 	},
@@ -54,60 +52,55 @@ func run(ctx context.Context, args []string, std cli.Stdio, h host) int {
 	case o.version:
 		_, err = fmt.Fprintln(std.Out, "ibexporter", cli.Version())
 	default:
-		err = serve(ctx, newExporter(ctx, o, h, slog.New(slog.NewTextHandler(std.Err, nil))))
+		err = serve(ctx, o, h, slog.New(slog.NewTextHandler(std.Err, nil)))
 	}
 	return cli.Report(std.Err, "ibexporter", err)
 }
 
-func serve(ctx context.Context, e *exporter) error {
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", e.listen)
+func serve(ctx context.Context, o *options, h host, log *slog.Logger) error {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", o.listen)
 	if err != nil {
 		return fmt.Errorf("%w; choose another address with --listen", err)
 	}
-	e.log.Info("serving", "url", "http://"+listener.Addr().String()+"/metrics")
+	handler, agents := newHandler(ctx, o, h, log)
+	log.Info("serving", "url", "http://"+listener.Addr().String()+"/metrics")
 	server := &http.Server{
-		Handler: e.handler(), ReadTimeout: 10 * time.Second, WriteTimeout: e.timeout + time.Minute, IdleTimeout: 5 * time.Minute,
+		Handler: handler, ReadTimeout: 10 * time.Second, WriteTimeout: o.timeout + time.Minute, IdleTimeout: 5 * time.Minute,
 	}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })() // Serve says why it ended
 	err = server.Serve(listener)
 	if errors.Is(err, http.ErrServerClosed) {
 		err = nil
 	}
-	return errors.Join(err, e.agents.close())
+	return errors.Join(err, agents.Close())
 }
 
-// An exporter gathers afresh for each scrape, except that scrapes that overlap share one gathering.
-type exporter struct {
-	*options
-	host
-	ctx    context.Context // ends the gathering under way when the program does
-	log    *troubleLog
-	agents agents
-}
+// newHandler gathers afresh for each scrape, except that scrapes that overlap share one gathering.
+func newHandler(ctx context.Context, o *options, h host, log *slog.Logger) (_ http.Handler, agents io.Closer) {
+	cfg := ibprom.Config{Timeout: o.timeout, Log: log, Host: h.Host}
+	buildInfo := prometheus.NewGauge(prometheus.GaugeOpts{
+		Name: "ib_exporter_build_info", Help: "The exporter's version.", ConstLabels: prometheus.Labels{"version": cli.Version()},
+	})
+	buildInfo.Set(1)
+	pathStats := func(ctx context.Context) (acm.Stats, error) { return h.pathStats(ctx, o.runDir) }
+	openClient := func(ctx context.Context, port string) (*ib.Client, error) { return h.openClient(ctx, port, o.runDir) }
+	clients := ibprom.NewAgentsCollector(ctx, openClient, cfg)
 
-func newExporter(ctx context.Context, o *options, h host, log *slog.Logger) *exporter {
-	return &exporter{options: o, host: h, ctx: ctx, log: &troubleLog{Logger: log}}
-}
-
-func (e *exporter) handler() http.Handler {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(e.collector(e.collectHost), e.collector(e.collectPathService))
-	if e.fabric {
-		registry.MustRegister(e.collector(e.collectFabric))
+	registry.MustRegister(buildInfo, ibprom.NewHostCollector(ctx, cfg), ibprom.NewPathServiceCollector(ctx, pathStats, cfg))
+	if !o.noAgents {
+		registry.MustRegister(clients)
+	}
+	if o.fabric {
+		registry.MustRegister(ibprom.NewFabricCollector(ctx, ibprom.FabricConfig{
+			Config: cfg, Port: o.port, Discovery: o.discovery, Names: o.names, Details: o.details,
+		}))
 	}
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{
 		CoalesceGather: true, MaxRequestsInFlight: maxScrapes, ErrorHandling: promhttp.ContinueOnError,
-		ErrorLog: slog.NewLogLogger(e.log.Handler(), slog.LevelError),
+		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelError),
 	}))
 	mux.Handle("GET /{$}", http.RedirectHandler("/metrics", http.StatusFound))
-	return mux
-}
-
-func (e *exporter) collector(collect func(context.Context, sink)) collector {
-	return func(out sink) {
-		ctx, cancel := context.WithTimeout(e.ctx, e.timeout)
-		defer cancel()
-		collect(ctx, out)
-	}
+	return mux, clients
 }

@@ -39,36 +39,47 @@ const (
 // A world is an exporter on a simulated subnet, in a synctest bubble.
 type world struct {
 	*testfabric.Fabric
-	t        *testing.T
-	exporter *exporter
-	handler  http.Handler
-	folder   rundir.Memory
-	log      strings.Builder
+	t       *testing.T
+	names   map[mad.GUID]string
+	paths   *acm.Stats // nil while no path service runs
+	handler http.Handler
+	folder  rundir.Memory
+	log     strings.Builder
 }
 
 func simulate(t *testing.T, args string, story func(*testing.T, *world)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		w := &world{Fabric: testfabric.New(testfabric.Config{}), t: t}
+		w := &world{Fabric: testfabric.New(testfabric.Config{}), t: t, names: map[mad.GUID]string{}}
 		defer func() { require.NoError(t, w.Close()) }()
 		o, err := parseOptions(strings.Fields(args))
 		require.NoError(t, err)
-		w.exporter = newExporter(t.Context(), o, host{
-			ports: w.ports, openClient: w.openClient,
-			openPort:  func(string) (mad.Port, error) { return w.Port(here), nil },
-			pathStats: func(context.Context, string) (acm.Stats, error) { return acm.Stats{}, acm.ErrNotRunning },
-			counters: func(umad.PortInfo) (c mad.Counts, _ error) {
-				c.Set(mad.PortRcvData, 1000, 64)
-				return c, nil
-			},
-		}, slog.New(slog.NewTextHandler(&w.log, nil)))
-		defer func() { require.NoError(t, w.exporter.agents.close()) }()
-		w.handler = w.exporter.handler()
+		o.names = w.names
+		h := host{Host: w, openClient: w.openClient, pathStats: func(context.Context, string) (acm.Stats, error) {
+			if w.paths == nil {
+				return acm.Stats{}, acm.ErrNotRunning
+			}
+			return *w.paths, nil
+		}}
+		handler, agents := newHandler(t.Context(), o, h, slog.New(slog.NewTextHandler(&w.log, nil)))
+		defer func() { require.NoError(t, agents.Close()) }()
+		w.handler = handler
 		story(t, w)
 	})
 }
 
-func (w *world) ports() ([]umad.PortInfo, error) {
+func (w *world) Open(string) (mad.Port, error) { return w.Port(here), nil }
+
+func (w *world) Counters(umad.PortInfo) (c mad.Counts, _ error) {
+	c.Set(mad.PortRcvData, 1000, 64)
+	return c, nil
+}
+
+func (w *world) HWCounters(umad.PortInfo) (map[string]uint64, error) {
+	return map[string]uint64{"out_of_sequence": 7}, nil
+}
+
+func (w *world) Ports() ([]umad.PortInfo, error) {
 	a := w.Attr(here)
 	return []umad.PortInfo{
 		{Device: "sim1", Number: 1, LinkLayer: "InfiniBand", Rate: "100 Gb/sec (4X EDR)", GUID: a.GUID, State: a.State},
@@ -105,9 +116,7 @@ func (w *world) expect(lines ...string) {
 }
 
 func (w *world) servePaths() {
-	w.exporter.pathStats = func(context.Context, string) (acm.Stats, error) {
-		return acm.Stats{Throttled: 2, Ports: []acm.PortStats{{Port: "sim1:1", Kernel: acm.Lookups{Hits: 7}, Cache: sa.PathCacheStats{Entries: 3}}}}, nil
-	}
+	w.paths = &acm.Stats{Throttled: 2, Ports: []acm.PortStats{{Port: "sim1:1", Kernel: acm.Lookups{Hits: 7}, Cache: sa.PathCacheStats{Entries: 3}}}}
 }
 
 func TestHostMetricsFollowThePortAndItsAgent(t *testing.T) {
@@ -123,6 +132,7 @@ func TestHostMetricsFollowThePortAndItsAgent(t *testing.T) {
 		w.expect(services("held", "1"), services("lost", "0"), `ib_agent_clients{port="sim1:1"} 2`, `ib_agent_recoveries_total{port="sim1:1"} 0`,
 			`ib_host_port_state{port="sim1:1"} 4`, `ib_host_port_link_bytes_per_second{port="sim1:1"} 1.25e+10`,
 			`ib_host_port_receive_bytes_total{port="sim1:1"} 4000`, "no ib_host_port_transmit_bytes", `no ib_host_port_usable{port="roce0`,
+			`ib_host_port_hw_events_total{counter="out_of_sequence",port="sim1:1"} 7`,
 			"ib_path_service_up 0", "no ib_path_service_connections", "no ib_fabric", "no ib_port")
 
 		w.RestartSM()
@@ -201,7 +211,7 @@ func everything(t *testing.T) (text string) {
 		w.servePaths()
 		w.SetNodeFaults(3, testfabric.Faults{Loss: 1})
 		require.NoError(t, w.SetCounter(w.GID(2).GUID(), 1, mad.VL15Dropped, 1e6))
-		w.exporter.names = map[mad.GUID]string{0x0200000000000400: "a\"} 1\nib_fabric_up 7\xff\\"}
+		w.names[0x0200000000000400] = "a\"} 1\nib_fabric_up 7\xff\\"
 		text = w.scrape()
 		assert.NotContains(t, w.log.String(), "ERROR")
 	})
@@ -214,9 +224,11 @@ func TestMetricsFollowTheConventionsAndNamesStayLabels(t *testing.T) {
 	require.NoError(t, err)
 	assert.Empty(t, problems)
 	assert.Contains(t, text, `node_name="a\"} 1\\nib_fabric_up 7\\xff\\"`)
-	for counter := range (mad.Counts{}).All() {
-		assert.Contains(t, text, "\nib_port_"+counterNames[counter]+"_total{", counter)
+	counters := 0
+	for range (mad.Counts{}).All() {
+		counters++
 	}
+	assert.Len(t, regexp.MustCompile(`# TYPE ib_port_\w+_total `).FindAllString(text, -1), counters)
 }
 
 func TestPromtoolAcceptsTheMetrics(t *testing.T) {
@@ -248,6 +260,10 @@ func TestItListensOnLoopbackUnlessToldAndNeverShowsAKey(t *testing.T) {
 	}
 }
 
+type hostWithNoPorts struct{ umad.Host }
+
+func (hostWithNoPorts) Ports() ([]umad.PortInfo, error) { return nil, nil }
+
 func TestItServesUntilInterrupted(t *testing.T) {
 	ctx, interrupt := context.WithCancel(t.Context())
 	defer interrupt()
@@ -255,7 +271,7 @@ func TestItServesUntilInterrupted(t *testing.T) {
 	status := make(chan int)
 	go func() {
 		status <- run(ctx, []string{"--listen", "127.0.0.1:0"}, cli.Stdio{Err: logged}, host{
-			ports:     func() ([]umad.PortInfo, error) { return nil, nil },
+			Host:      hostWithNoPorts{},
 			pathStats: func(context.Context, string) (acm.Stats, error) { return acm.Stats{}, acm.ErrNotRunning },
 		})
 	}()

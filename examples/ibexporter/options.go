@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/madrigal-ib/madrigal/examples/internal/cli"
+	"github.com/madrigal-ib/madrigal/ib/ibprom"
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/topology"
 )
@@ -48,7 +49,7 @@ func parseOptions(args []string) (*options, error) {
 	flags := flag.NewFlagSet("ibexporter", flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
 	flags.StringVar(&o.listen, "listen", "127.0.0.1:9877", "")
-	flags.DurationVar(&o.timeout, "timeout", 8*time.Second, "")
+	flags.DurationVar(&o.timeout, "timeout", ibprom.DefaultTimeout, "")
 	flags.StringVar(&o.runDir, "run-dir", "", "")
 	flags.BoolVar(&o.noAgents, "no-agents", false, "")
 	flags.BoolVar(&o.fabric, "fabric", false, "")

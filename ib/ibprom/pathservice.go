@@ -1,8 +1,10 @@
-package main
+package ibprom
 
 import (
 	"context"
 	"errors"
+
+	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/madrigal-ib/madrigal/ib/acm"
 )
@@ -20,12 +22,19 @@ var (
 	pathsTimeouts    = newMetric("path_service_timeouts_total", "Path queries that no SA answered.", "port")
 )
 
-func (e *exporter) collectPathService(ctx context.Context, out sink) {
-	s, err := e.pathStats(ctx, e.runDir)
-	out.putBool(pathsUp, err == nil)
-	if errors.Is(err, acm.ErrNotRunning) || !e.log.works("the path service", err) { // it is optional
-		return
-	}
+// NewPathServiceCollector exports what stats returns, which is usually [acm.ReadStats] for a run directory.
+func NewPathServiceCollector(ctx context.Context, stats func(context.Context) (acm.Stats, error), cfg Config) prometheus.Collector {
+	b := cfg.base()
+	return b.collector(ctx, func(ctx context.Context, out sink) {
+		s, err := stats(ctx)
+		out.putBool(pathsUp, err == nil)
+		if !errors.Is(err, acm.ErrNotRunning) && b.log.works("the path service", err) { // it is optional
+			putPathService(out, s)
+		}
+	})
+}
+
+func putPathService(out sink, s acm.Stats) {
 	out.put(pathsWarnings, float64(len(s.Warnings)))
 	out.put(pathsConnections, float64(s.Connections))
 	for reason, n := range map[string]uint64{"unplaced": s.Unplaced, "malformed": s.Malformed, "refused": s.Refused, "throttled": s.Throttled} {

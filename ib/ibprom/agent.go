@@ -1,14 +1,11 @@
-package main
+package ibprom
 
 import (
 	"context"
-	"errors"
-	"slices"
-	"sync"
+
+	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/madrigal-ib/madrigal/ib"
-	"github.com/madrigal-ib/madrigal/ib/mad"
-	"github.com/madrigal-ib/madrigal/ib/umad"
 )
 
 var (
@@ -25,68 +22,22 @@ var (
 	agentDeadClients   = newMetric("agent_dead_clients_total", "Clients that ended without releasing.", "port")
 )
 
-// agents keeps a client on each port between scrapes. Opening one for each scrape would move the agent, and so restart
-// its counts, whenever the exporter was alone.
-type agents struct {
-	mu      sync.Mutex // guards the rest
-	clients map[string]*ib.Client
-	closed  bool
+// NewClientCollector exports the state of the agent of a client's port: its registrations by status, and its dealings
+// with the SA. The agent serves every process on the port, so register one such collector for each port.
+func NewClientCollector(ctx context.Context, client *ib.Client, cfg Config) prometheus.Collector {
+	b := cfg.base()
+	return b.collector(ctx, func(ctx context.Context, out sink) {
+		b.collectAgent(ctx, out, client.Port().Name(), func() (*ib.Client, error) { return client, nil })
+	})
 }
 
-// client is called for each port by one goroutine at a time.
-func (a *agents) client(port string, open func() (*ib.Client, error)) (*ib.Client, error) {
-	a.mu.Lock()
-	client := a.clients[port]
-	a.mu.Unlock()
-	if client != nil {
-		return client, nil
-	}
-	client, err := open()
-	if err != nil {
-		return nil, err
-	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if a.closed {
-		return nil, errors.Join(mad.ErrClosed, client.Close())
-	}
-	if a.clients == nil {
-		a.clients = map[string]*ib.Client{}
-	}
-	a.clients[port] = client
-	return client, nil
-}
-
-// keepOnly closes the clients of ports that are gone, or whose name has passed to another port.
-func (a *agents) keepOnly(ports []umad.PortInfo) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	for name, client := range a.clients {
-		attr, err := client.Port().Attr()
-		if err != nil || !slices.ContainsFunc(ports, func(p umad.PortInfo) bool { return p.Name() == name && p.GUID == attr.GUID }) {
-			_ = client.Close() // it holds nothing
-			delete(a.clients, name)
-		}
-	}
-}
-
-func (a *agents) close() (err error) {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	for _, client := range a.clients {
-		err = errors.Join(err, client.Close())
-	}
-	a.clients, a.closed = nil, true
-	return err
-}
-
-func (e *exporter) collectAgent(ctx context.Context, out sink, port string) {
+func (b base) collectAgent(ctx context.Context, out sink, port string, open func() (*ib.Client, error)) {
 	var status ib.AgentStatus
-	client, err := e.agents.client(port, func() (*ib.Client, error) { return e.openClient(ctx, port, e.runDir) })
+	client, err := open()
 	if err == nil {
 		status, err = client.AgentStatus(ctx)
 	}
-	out.putBool(agentUp, e.log.works("the agent of "+port, err), port)
+	out.putBool(agentUp, b.log.works("the agent of "+port, err), port)
 	if err != nil {
 		return
 	}

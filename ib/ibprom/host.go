@@ -1,13 +1,13 @@
-package main
+package ibprom
 
 import (
 	"context"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 
-	"github.com/madrigal-ib/madrigal/examples/internal/cli"
+	"github.com/prometheus/client_golang/prometheus"
+
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/umad"
 )
@@ -15,35 +15,37 @@ import (
 const stateHelp = "The port's state: 1 is Down, 2 Init, 3 Armed and 4 Active."
 
 var (
-	buildInfo      = newMetric("exporter_build_info", "The exporter's version.", "version")
 	hostPortsUp    = newMetric("host_ports_up", "Whether this host's ports could be listed.")
 	hostPortInfo   = newMetric("host_port_info", "An InfiniBand port of this host.", "port", "port_guid", "node_guid", "firmware")
 	hostPortState  = newMetric("host_port_state", stateHelp, "port")
 	hostPortUsable = newMetric("host_port_usable", "Whether the exporter may open the port.", "port")
 	hostPortRate   = newMetric("host_port_link_bytes_per_second", "The nominal rate of the port's link, while it has one.", "port")
+	hostHWCounters = newMetric("host_port_hw_events_total", "A counter of the port's driver, from hw_counters in sysfs.", "port", "counter")
 	hostCounters   = newPortCounters("host_port_", "port")
 )
 
-func (e *exporter) collectHost(ctx context.Context, out sink) {
-	out.put(buildInfo, 1, cli.Version())
-	ports, err := e.ports()
-	out.putBool(hostPortsUp, e.log.works("listing ports", err))
-	if err != nil {
-		return
-	}
-	ports = slices.DeleteFunc(ports, func(p umad.PortInfo) bool { return p.LinkLayer != "InfiniBand" })
-	e.agents.keepOnly(ports)
-	var all sync.WaitGroup
-	for _, p := range ports {
-		e.collectPort(out, p)
-		if p.Problem == nil && !e.noAgents {
-			all.Go(func() { e.collectAgent(ctx, out, p.Name()) })
-		}
-	}
-	all.Wait()
+// NewHostCollector exports the state, rate and counters of the host's InfiniBand ports. It needs no privilege.
+func NewHostCollector(ctx context.Context, cfg Config) prometheus.Collector {
+	e := hostCollector{cfg.base()}
+	return e.collector(ctx, e.collect)
 }
 
-func (e *exporter) collectPort(out sink, p umad.PortInfo) {
+type hostCollector struct{ base }
+
+func (e hostCollector) collect(_ context.Context, out sink) {
+	ports, err := infiniBandPorts(e.host)
+	out.putBool(hostPortsUp, e.log.works("listing ports", err))
+	for _, p := range ports {
+		e.collectPort(out, p)
+	}
+}
+
+func infiniBandPorts(host umad.Host) ([]umad.PortInfo, error) {
+	ports, err := host.Ports()
+	return slices.DeleteFunc(ports, func(p umad.PortInfo) bool { return p.LinkLayer != "InfiniBand" }), err
+}
+
+func (e hostCollector) collectPort(out sink, p umad.PortInfo) {
 	name := p.Name()
 	out.put(hostPortInfo, 1, name, known(p.GUID), known(p.NodeGUID), p.Firmware)
 	out.putBool(hostPortUsable, e.log.works("using "+name, p.Problem), name)
@@ -55,9 +57,14 @@ func (e *exporter) collectPort(out sink, p umad.PortInfo) {
 	if gbps, err := strconv.ParseFloat(number, 64); err == nil && gbps > 0 && p.State > mad.PortDown {
 		out.put(hostPortRate, bytesPerSecond(gbps), name)
 	}
-	counts, err := e.counters(p)
+	counts, err := e.host.Counters(p)
 	e.log.works("the counters of "+name, err)
 	hostCounters.put(out, counts, err, name)
+	driverCounts, err := e.host.HWCounters(p)
+	e.log.works("the hw_counters of "+name, err)
+	for counter, n := range driverCounts {
+		out.put(hostHWCounters, float64(n), name, counter)
+	}
 }
 
 // known returns the empty label, which Prometheus drops, for a zero that stands for "unknown".

@@ -1,10 +1,12 @@
-package main
+package ibprom
 
 import (
 	"cmp"
 	"context"
 	"strconv"
 	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/topology"
@@ -27,13 +29,41 @@ var (
 	fabricCounters = newPortCounters("port_", "node_guid", "port")
 )
 
-// A silent node holds one of the sweep's places for an eighth of --timeout.
+// A silent node holds one of the sweep's places for an eighth of the time limit.
 const (
 	nodesAtOnce  = 32
 	nodeAttempts = 2
 )
 
-func (e *exporter) collectFabric(ctx context.Context, out sink) {
+// FabricConfig says how a subnet is read.
+type FabricConfig struct {
+	Config
+	// Port is the local port to ask from. The default is the first that is active.
+	Port string
+	// Discovery says how the ports are found.
+	Discovery topology.Config
+	// Names replaces the names of nodes, by GUID.
+	Names map[mad.GUID]string
+	// Details adds the causes of receive errors and of discards.
+	Details bool
+}
+
+// NewFabricCollector exports the state, cable and counters of every port of the subnet. Each scrape sweeps the subnet,
+// so one host should do it, with promhttp's CoalesceGather set.
+func NewFabricCollector(ctx context.Context, cfg FabricConfig) prometheus.Collector {
+	e := &fabricCollector{cfg.base(), cfg.Port, cfg.Discovery, cfg.Names, cfg.Details}
+	return e.collector(ctx, e.collect)
+}
+
+type fabricCollector struct {
+	base
+	port      string
+	discovery topology.Config
+	names     map[mad.GUID]string
+	details   bool
+}
+
+func (e *fabricCollector) collect(ctx context.Context, out sink) {
 	start := time.Now()
 	found, err := e.sweep(ctx, out)
 	out.putBool(fabricUp, found)
@@ -42,8 +72,8 @@ func (e *exporter) collectFabric(ctx context.Context, out sink) {
 }
 
 // sweep returns the first thing that went wrong, and goes on as far as it can.
-func (e *exporter) sweep(ctx context.Context, out sink) (found bool, _ error) {
-	port, err := e.openPort(e.port)
+func (e *fabricCollector) sweep(ctx context.Context, out sink) (found bool, _ error) {
+	port, err := e.host.Open(e.port)
 	if err != nil {
 		return false, err
 	}
@@ -107,7 +137,7 @@ func putPort(out sink, p *topology.Port) {
 }
 
 // putCounters includes a switch's ports that are down, whose counters say why. An adapter's cannot be reached then.
-func (e *exporter) putCounters(ctx context.Context, out sink, local mad.Port, g *topology.Graph) (first error) {
+func (e *fabricCollector) putCounters(ctx context.Context, out sink, local mad.Port, g *topology.Graph) (first error) {
 	var ports []*topology.Port
 	var targets []mad.PerfTarget
 	for p := range g.Ports() {

@@ -1,0 +1,33 @@
+package umad
+
+import "github.com/madrigal-ib/madrigal/ib/mad"
+
+// A Host is a machine with RDMA ports. Code that looks at all of a machine's ports takes one, so that a test can pass
+// a simulated machine from package ibtest.
+type Host interface {
+	// Ports is as the function [Ports].
+	Ports() ([]PortInfo, error)
+	// Open is as the function [Open].
+	Open(name string) (mad.Port, error)
+	// Counters is as [PortInfo.Counters].
+	Counters(PortInfo) (mad.Counts, error)
+	// HWCounters is as [PortInfo.HWCounters].
+	HWCounters(PortInfo) (map[string]uint64, error)
+}
+
+// ThisHost returns the machine that the program runs on.
+func ThisHost() Host { return system{} }
+
+type system struct{}
+
+func (system) Ports() ([]PortInfo, error)                       { return Ports() }
+func (system) Counters(p PortInfo) (mad.Counts, error)          { return p.Counters() }
+func (system) HWCounters(p PortInfo) (map[string]uint64, error) { return p.HWCounters() }
+
+func (system) Open(name string) (mad.Port, error) {
+	port, err := Open(name)
+	if err != nil {
+		return nil, err
+	}
+	return port, nil
+}
