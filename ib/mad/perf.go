@@ -29,7 +29,13 @@ type PerfTarget struct {
 	GUID GUID
 	// GID, unless zero, is the target's, and puts a GRH on the requests whether the local port needs one or not.
 	GID GID
+	// SharedLID says that another port has the LID too. Nobody can tell which of the two would answer, so nothing is
+	// sent, and the error matches ErrSharedLID.
+	SharedLID bool
 }
+
+// ErrSharedLID is a port whose counters are unknown, because its LID may lead to another port.
+var ErrSharedLID = errors.New("another port has the same LID")
 
 // A Reading is one target's counters, or why there are none.
 type Reading[C any] struct {
@@ -101,6 +107,9 @@ func (t PerfTarget) addressed(local func() (PortAttr, error)) PerfTarget {
 }
 
 func (c *PerfClient) ask(ctx context.Context, method Method, what string, t PerfTarget, attr attribute) error {
+	if t.SharedLID {
+		return c.opError("reach the counters", t, fmt.Errorf("%w; have the SM assign the LIDs again", ErrSharedLID))
+	}
 	err := c.getter.ask(ctx, method, Addr{LID: t.LID, QPN: 1, QKey: GSIQKey, SL: t.SL, PKey: t.PKey, GID: t.GID}, attr, 0)
 	if err == nil {
 		return nil

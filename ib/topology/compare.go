@@ -12,18 +12,19 @@ type ChangeKind uint8
 
 // The kinds of change.
 const (
-	Missing ChangeKind = iota + 1 // a node or a cable
-	New                           // a node or a cable
-	Moved                         // a cable that has kept one end
-	Slower                        // a cable
+	Missing  ChangeKind = iota + 1 // a node or a cable
+	New                            // a node or a cable
+	Moved                          // a cable that has kept one end
+	Slower                         // a cable
+	Inactive                       // a cable that has a link and carries no data
 )
 
-// String returns "missing", "new", "moved" or "slower".
+// String returns "missing", "new", "moved", "slower" or "inactive".
 func (k ChangeKind) String() string {
-	if k < Missing || k > Slower {
+	if k < Missing || k > Inactive {
 		return "ChangeKind(" + strconv.Itoa(int(k)) + ")"
 	}
-	return [...]string{Missing: "missing", New: "new", Moved: "moved", Slower: "slower"}[k]
+	return [...]string{Missing: "missing", New: "new", Moved: "moved", Slower: "slower", Inactive: "inactive"}[k]
 }
 
 // A Change is one difference between two graphs. It is about a node, or else about a cable.
@@ -46,13 +47,15 @@ func (c Change) String() string {
 		return fmt.Sprintf("%v cable %v", c.Kind, c.After)
 	case c.Kind == Slower:
 		return fmt.Sprintf("%v cable %v: was %v, is %v", c.Kind, c.After, c.Before.Link, c.After.Link)
+	case c.Kind == Inactive:
+		return fmt.Sprintf("%v cable %v: it is in %v, and carries no data", c.Kind, c.After, c.After.State())
 	}
 	return fmt.Sprintf("%v cable: was %v, is %v", c.Kind, c.Before, c.After)
 }
 
-// Compare lists the nodes and cables that are missing from after or new in it, and the cables that have moved or are
-// slower. Nodes are matched by GUID. Other names, LIDs and states are no change, and nor is a faster cable, or one whose
-// speed is unknown. What a graph with Problems lacks counts as missing.
+// Compare lists the nodes and cables that are missing from after or new in it, and the cables that have moved, are
+// slower or have become inactive. Nodes are matched by GUID. Other names and LIDs are no change, and nor is a faster
+// cable, or one whose speed is unknown. What a graph with Problems lacks counts as missing.
 //
 // A cable has moved if an adapter's port now leads elsewhere, or if a switch's port leads to another switch's port
 // than it did. The cables of a missing or new node are listed too.
@@ -72,6 +75,9 @@ func Compare(before, after *Graph) []Change {
 		}
 		if is.Link.SlowerThan(was.Link) {
 			changes = append(changes, Change{Kind: Slower, Before: was, After: is})
+		}
+		if is.Inactive() && !was.Inactive() {
+			changes = append(changes, Change{Kind: Inactive, Before: was, After: is})
 		}
 	}
 	for _, is := range after.Cables {

@@ -275,7 +275,7 @@ func TestAnyTwoNodesWithOneGUIDAreAProblem(t *testing.T) {
 }
 
 func TestTablesThatDisagreeAreAProblem(t *testing.T) {
-	for _, before := range []mad.AttrID{sa.AttrNodeRecord, sa.AttrPortInfoRecord} {
+	for _, before := range []mad.AttrID{sa.AttrNodeRecord, sa.AttrLinkRecord} {
 		for _, up := range []bool{false, true} {
 			simulate(t, fatTree(2, "4xHDR"), func(t *testing.T, f *testfabric.Fabric) {
 				f.SetLink(4, !up)
@@ -286,7 +286,11 @@ func TestTablesThatDisagreeAreAProblem(t *testing.T) {
 						time.Sleep(100 * time.Millisecond)
 					}
 				})
-				assert.Regexp(t, `h4|leaf1\[2\]`, texts(partial(t, port, fromSA).Problems))
+				problems := partial(t, port, fromSA).Problems
+				assert.Regexp(t, `h4|leaf1\[2\]`, texts(problems))
+				for _, p := range problems {
+					assert.NotErrorIs(t, p, topology.ErrHidden)
+				}
 			})
 		}
 	}

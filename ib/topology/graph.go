@@ -49,13 +49,14 @@ type Port struct {
 	GUID mad.GUID
 	LID  mad.LID
 	LMC  uint8
-	// A file does not tell the states.
+	// A file does not tell the states, and the SA does not tell those of a port that a partition hides.
 	State     mad.PortState
 	PhysState mad.PhysState
 	// Cable is nil if there is none, or if its far end could not be found, which is one of the graph's Problems.
 	Cable *Cable
 
-	heard heard // zero once the graph is made
+	sharedLID bool  // another port has one of its LIDs too
+	heard     heard // zero once the graph is made
 }
 
 // A Cable joins two ports.
@@ -92,8 +93,8 @@ func (g *Graph) Ports() iter.Seq[*Port] {
 	}
 }
 
-// Degraded returns the cables that run narrower or slower than both their ends allow. A nil graph has none, so they
-// can be shown before Discover's error is.
+// Degraded returns the cables that run narrower or slower than both their ends allow, or that are Inactive. A nil graph
+// has none, so they can be shown before Discover's error is.
 func (g *Graph) Degraded() []*Cable {
 	if g == nil {
 		return nil
@@ -146,9 +147,14 @@ func (p *Port) Peer() *Port {
 	return p.Cable.A
 }
 
-// PerfTarget returns the address of the port's counters.
+// PerfTarget returns the address of the port's counters. Where another port has the same LID, reading them fails with
+// mad.ErrSharedLID.
 func (p *Port) PerfTarget() mad.PerfTarget {
-	return mad.PerfTarget{LID: p.LID, Port: p.Number, GUID: p.GUID}
+	owner := p
+	if p.Node.isSwitch() {
+		owner = cmp.Or(p.Node.Port(0), p)
+	}
+	return mad.PerfTarget{LID: p.LID, Port: p.Number, GUID: p.GUID, SharedLID: owner.sharedLID}
 }
 
 // hasOwnAddress reports whether the GUID and LID are p's, and not borrowed from port 0.
@@ -157,9 +163,16 @@ func (p *Port) hasOwnAddress() bool { return !p.Node.isSwitch() || p.Number == 0
 // String names both ends, as in "leaf1[17] - node5 mlx5_0[1]".
 func (c *Cable) String() string { return c.A.String() + " - " + c.B.String() }
 
-// Degraded reports whether the cable runs narrower or slower than both its ends allow. In a graph from a file it never
-// does: use Compare.
-func (c *Cable) Degraded() bool { return c.Link.SlowerThan(c.Best) }
+// Degraded reports whether the cable runs narrower or slower than both its ends allow, or is Inactive. In a graph from a
+// file no cable is degraded: use Compare.
+func (c *Cable) Degraded() bool { return c.Link.SlowerThan(c.Best) || c.Inactive() }
+
+// State returns the lower of the two ends' states, or zero if neither is known.
+func (c *Cable) State() mad.PortState { return cmp.Or(min(c.A.State, c.B.State), c.A.State, c.B.State) }
+
+// Inactive reports whether the cable is known to carry no data although it has a link. It then stays in Init or Armed,
+// because no SM has made it Active.
+func (c *Cable) Inactive() bool { return c.State() != 0 && c.State() < mad.PortActive }
 
 func connect(a, b *Port) *Cable {
 	c := &Cable{A: a, B: b}

@@ -9,16 +9,20 @@ import (
 
 var (
 	// ErrProblems comes with a graph that has Problems. The graph has all that could be found, and is fit for use.
+	// The error also matches the cause of each problem.
 	ErrProblems = errors.New("the graph has problems")
 	// ErrDuplicate is a Problem: a GUID or a LID that is in two places.
 	ErrDuplicate = errors.New("duplicate address")
+	// ErrHidden is a Problem: a node, port or cable that the SA does not show to this port, because of their partitions.
+	ErrHidden = errors.New("hidden by a partition")
 )
 
 // A Problem is a place where a graph may lack something, or where the subnet is misconfigured.
 type Problem struct {
 	// Port is the nearest port that the graph has, or nil.
 	Port *Port
-	// Err matches mad.ErrTimeout where a node was silent, and ErrDuplicate where an address is taken twice.
+	// Err matches mad.ErrTimeout where a node was silent, ErrDuplicate where an address is taken twice, and ErrHidden
+	// where the SA keeps something from this port.
 	Err error
 }
 
@@ -39,37 +43,69 @@ func (g *Graph) problem(p *Port, format string, args ...any) {
 
 // err returns the error that comes with g.
 func (g *Graph) err() error {
-	switch n := len(g.Problems); n {
-	case 0:
+	if len(g.Problems) == 0 {
 		return nil
-	case 1:
-		return fmt.Errorf("%w: %w", ErrProblems, g.Problems[0])
-	default:
-		return fmt.Errorf("%w, %d in all, first: %w", ErrProblems, n, g.Problems[0])
 	}
+	return &problemsError{g.Problems}
 }
 
-// badAddresses lists the ports that have an invalid LID, or the GUID or a LID of an earlier port.
+// A problemsError names the first problem, and matches ErrProblems and the cause of every one.
+type problemsError struct{ problems []Problem }
+
+func (e *problemsError) Error() string {
+	if len(e.problems) == 1 {
+		return fmt.Sprintf("%v: %v", ErrProblems, e.problems[0])
+	}
+	return fmt.Sprintf("%v, %d in all, first: %v", ErrProblems, len(e.problems), e.problems[0])
+}
+
+func (e *problemsError) Unwrap() []error {
+	causes := []error{ErrProblems}
+	for _, p := range e.problems {
+		causes = append(causes, p)
+	}
+	return causes
+}
+
+// badAddresses lists the ports that have an invalid LID, or the GUID or a LID of an earlier port that is not one of
+// their own planes. It marks every port whose LID is shared.
 func (g *Graph) badAddresses() (found []Problem) {
 	guids, lids := map[mad.GUID]*Port{}, map[int]*Port{}
 	for p := range g.Ports() {
 		if !p.hasOwnAddress() {
 			continue
 		}
-		if other := guids[p.GUID]; other != nil && p.GUID != 0 {
+		if other := guids[p.GUID]; other != nil && p.GUID != 0 && !arePlanes(p, other) {
 			found = append(found, Problem{p, fmt.Errorf("%w: it has GUID %v, as another port does: %v", ErrDuplicate, p.GUID, other)})
+		} else if other != nil && other.LID != 0 && p.GUID != 0 {
+			continue // the earlier plane stands for this one
 		}
 		guids[p.GUID] = p
 		if p.LID != 0 && (!p.LID.IsUnicast() || p.LID%(1<<p.LMC) != 0) {
 			found = append(found, Problem{p, fmt.Errorf("it has LID %d, which is not a unicast base LID for LMC %d", p.LID, p.LMC)})
 		}
 		for lid := int(p.LID); p.LID != 0 && lid < int(p.LID)+1<<p.LMC; lid++ {
-			if other := lids[lid]; other != nil {
-				found = append(found, Problem{p, fmt.Errorf("%w: it has LID %d, as another port does: %v", ErrDuplicate, lid, other)})
-				break
+			other := lids[lid]
+			if other == nil {
+				lids[lid] = p
+				continue
 			}
-			lids[lid] = p
+			if !p.sharedLID {
+				found = append(found, Problem{p, fmt.Errorf("%w: it has LID %d, as another port does: %v", ErrDuplicate, lid, other)})
+			}
+			p.shareLID()
+			other.shareLID()
 		}
 	}
 	return found
+}
+
+func (p *Port) shareLID() {
+	if p.sharedLID {
+		return
+	}
+	p.sharedLID = true
+	for _, plane := range p.Planes() {
+		plane.sharedLID = true
+	}
 }

@@ -14,10 +14,13 @@ import (
 // A joiner puts the SA's tables together, by LID. The SA makes each at a different moment, so they may disagree.
 type joiner struct {
 	*survey
-	byLID map[mad.LID]*Port // an adapter's port, or a switch's port 0
+	// byLID has a switch's port 0, an adapter's port, or each of that port's planes.
+	byLID map[mad.LID][]*Port
+	// reported has the LIDs whose lack of a node is already a problem.
+	reported map[mad.LID]bool
+	// limited says that the local port is no full member of the default partition. The SA then hides ports from it.
+	limited bool
 }
-
-const changedMeanwhile = "the subnet changed meanwhile, so try again"
 
 func (s *survey) askSA(ctx context.Context, port mad.Port) error {
 	client, err := sa.Dial(port, sa.Config{SMKey: s.cfg.SMKey})
@@ -25,15 +28,23 @@ func (s *survey) askSA(ctx context.Context, port mad.Port) error {
 		return err
 	}
 	defer client.Close()
-	j := joiner{s, map[mad.LID]*Port{}}
+	keys, err := port.PKeys()
+	if err != nil {
+		return err
+	}
+	j := joiner{survey: s, byLID: map[mad.LID][]*Port{}, reported: map[mad.LID]bool{}, limited: !slices.Contains(keys, mad.DefaultPKey)}
+	// The cables are read between the nodes and the ports. An adapter that is in both of those tables was up all the
+	// time, so if it lacks a cable, a change of the subnet is not the reason.
+	var links []sa.LinkRecord
 	err = readTable(ctx, client, j.addNodes)
+	if err == nil {
+		err = readTable(ctx, client, func(records []sa.LinkRecord) { links = records })
+	}
 	if err == nil {
 		err = readTable(ctx, client, j.addPorts)
 	}
 	if err == nil {
-		err = readTable(ctx, client, j.addLinks)
-	}
-	if err == nil {
+		j.addLinks(links)
 		err = readTable(ctx, client, j.addSwitches)
 	}
 	switch {
@@ -71,6 +82,7 @@ func (j *joiner) addNodes(records []sa.NodeRecord) {
 		node, isNew, err := j.meet(&r.NodeInfo)
 		if err != nil {
 			j.problem(nil, "the node at LID %v is left out: %w", r.LID, err)
+			j.reported[r.LID] = true
 			continue
 		}
 		number := r.NodeInfo.LocalPortNum
@@ -79,39 +91,51 @@ func (j *joiner) addNodes(records []sa.NodeRecord) {
 		}
 		if known := node.Port(number); !isNew && known != nil {
 			j.problem(known, "%w: the node at LID %v has the same GUID, and is left out", ErrDuplicate, r.LID)
+			j.reported[r.LID] = true
 			continue
 		}
 		node.Description, node.Name = r.NodeDescription, r.NodeDescription
 		p := node.addPort(number)
 		p.GUID, p.LID = r.NodeInfo.PortGUID, assigned(r.LID)
-		j.byLID[r.LID] = cmp.Or(j.byLID[r.LID], p)
+		for number := 1; node.isSwitch() && number <= int(node.NumPorts); number++ {
+			node.addPort(uint8(number)) // also those that the SA will not list
+		}
+		j.byLID[r.LID] = append(j.byLID[r.LID], p)
 	}
 }
 
 // port returns the port that the SA means by a LID and a number, or nil.
 func (j *joiner) port(lid mad.LID, number uint8) *Port {
-	own := j.byLID[lid]
-	switch {
-	case own == nil || number > own.Node.NumPorts:
+	ports := j.byLID[lid]
+	if i := slices.IndexFunc(ports, func(p *Port) bool { return p.Number == number }); i >= 0 {
+		return ports[i]
+	}
+	if len(ports) == 0 || number > ports[0].Node.NumPorts {
 		return nil
-	case own.Node.isSwitch():
-		return own.Node.addPort(number)
-	case number == own.Number || number == 0:
+	}
+	switch own := ports[0]; {
+	case number == 0:
 		return own
+	case own.Node.isSwitch():
+		return own.Node.Port(number)
+	case own.Node.Port(number) == nil: // a plane, for which the SA need not keep a NodeRecord
+		plane := own.Node.addPort(number)
+		plane.GUID, plane.LID = own.GUID, own.LID
+		j.byLID[lid] = append(ports, plane)
+		return plane
 	}
 	return nil
 }
 
 func (j *joiner) addPorts(records []sa.PortInfoRecord) {
 	slices.SortStableFunc(records, func(a, b sa.PortInfoRecord) int { return cmp.Compare(a.PortNum, b.PortNum) })
-	strays := map[mad.LID]bool{}
 	for i := range records {
 		r := &records[i]
 		if p := j.port(r.EndportLID, r.PortNum); p != nil {
 			setInfo(p, r.PortInfo)
-		} else if j.byLID[r.EndportLID] == nil && r.EndportLID.IsUnicast() && !strays[r.EndportLID] {
-			strays[r.EndportLID] = true
-			j.problem(nil, "the SA lists a port with LID %v, but not its node: %s", r.EndportLID, changedMeanwhile)
+		} else if j.byLID[r.EndportLID] == nil && r.EndportLID.IsUnicast() && !j.reported[r.EndportLID] {
+			j.reported[r.EndportLID] = true
+			j.problem(nil, "the SA lists a port with LID %v, but not its node: %w", r.EndportLID, j.whyNoNode())
 		}
 	}
 }
@@ -125,27 +149,15 @@ func (j *joiner) addLinks(records []sa.LinkRecord) {
 		case to != nil && to.Number != 0:
 			from.heard.far = to
 		case !hasLink(from):
-			j.problem(from, "the SA lists a cable to LID %v, but not that node: %s", r.ToLID, changedMeanwhile)
+			j.problem(from, "the SA lists a cable to LID %v, but not that node: %w", r.ToLID, j.whyNoNode())
 		}
 	}
 }
 
 func (j *joiner) addSwitches(records []sa.SwitchInfoRecord) {
 	for _, r := range records {
-		if p := j.byLID[r.LID]; p != nil && p.Node.isSwitch() {
+		if p := j.port(r.LID, 0); p != nil && p.Node.isSwitch() {
 			p.Node.EnhancedPort0 = r.SwitchInfo.EnhancedPort0
-		}
-	}
-}
-
-func (j *joiner) noteGaps() {
-	for p := range j.Ports() {
-		switch {
-		case p.State == 0:
-			j.problem(p, "the SA does not give the port's state: %s", changedMeanwhile)
-		case hasLink(p) && p.Cable == nil && p.heard.far == nil:
-			j.problem(p, "the port has a link, but the SA does not say to what: that node is silent or in another "+
-				"partition, or the SM has yet to find it")
 		}
 	}
 }

@@ -7,11 +7,11 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/sa"
 )
 
-// A node is whatever has a LID: an adapter's port, or a switch.
+// A node is whatever has a LID: an adapter's port with all its planes, or a switch.
 type node struct {
 	index  int
 	device *Device
-	link   *Link // nil for a switch
+	link   *Link // that of the first plane, and nil for a switch
 	uplink *node // the switch at the other end of link, if it is one
 	guid   mad.GUID
 	lmc    uint8
@@ -73,7 +73,9 @@ func (f *Fabric) addNodes(t *Topology) {
 	for i := range t.Devices {
 		if d := &t.Devices[i]; d.Type != mad.NodeSwitch {
 			for j := range d.Links {
-				add(d, &d.Links[j], d.Links[j].Endpoint)
+				if l := &d.Links[j]; !d.isLaterPlane(l) {
+					add(d, l, l.Endpoint)
+				}
 			}
 		}
 	}
@@ -166,5 +168,24 @@ func (n *node) commonPKey(peer *node) (lowest mad.PKey) {
 	return lowest
 }
 
-// sees reports whether the SA tells n about peer.
+// sees reports whether the SA tells n about peer. For the ports of a switch, see physicalPort.
 func (n *node) sees(peer *node) bool { return n == peer || n.commonPKey(peer) != 0 }
+
+// owns reports whether l is the cable of n or of one of its planes. A switch owns all the cables of its device.
+func (n *node) owns(l *Link) bool { return n.link == nil || n.link.GUID == l.GUID }
+
+// portNums returns the numbers that go with n's LID: all of a switch's from 0, or an adapter's planes.
+func (n *node) portNums() (numbers []uint8) {
+	if n.link == nil {
+		for number := range int(n.device.NumPorts) + 1 {
+			numbers = append(numbers, uint8(number))
+		}
+		return numbers
+	}
+	for i := range n.device.Links {
+		if l := &n.device.Links[i]; n.owns(l) {
+			numbers = append(numbers, l.Port)
+		}
+	}
+	return numbers
+}

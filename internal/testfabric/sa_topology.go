@@ -1,7 +1,6 @@
 package testfabric
 
 import (
-	"cmp"
 	"encoding/binary"
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
@@ -33,10 +32,11 @@ func (sm *subnetManager) queryTopology(r *request) {
 	default:
 		return
 	}
+	filtersPorts := r.Attr == sa.AttrPortInfoRecord || r.Attr == sa.AttrLinkRecord
 	nodes, matches := sm.nodesFor(r), newFilter(r)
 	sm.answerQuery(r, func(yield func(sa.Record) bool) {
 		for _, n := range nodes {
-			if n == nil || !n.known || !r.from.sees(n) {
+			if n == nil || !n.known || !filtersPorts && !r.from.sees(n) {
 				continue
 			}
 			for _, rec := range describe(r, n) {
@@ -64,14 +64,24 @@ func (sm *subnetManager) nodesFor(r *request) []*node {
 	return sm.fabric.nodes
 }
 
-func (sm *subnetManager) nodeRecords(_ *request, n *node) []sa.Record {
-	return []sa.Record{&sa.NodeRecord{LID: n.lid, NodeInfo: *n.nodeInfo(), NodeDescription: n.device.wireName()}}
+func (sm *subnetManager) nodeRecords(_ *request, n *node) (recs []sa.Record) {
+	numbers := []uint8{0}
+	if n.link != nil {
+		numbers = n.portNums()
+	}
+	for _, number := range numbers {
+		rec := &sa.NodeRecord{LID: n.lid, NodeInfo: *n.nodeInfo(), NodeDescription: n.device.wireName()}
+		rec.NodeInfo.LocalPortNum = number
+		recs = append(recs, rec)
+	}
+	return recs
 }
 
-func (sm *subnetManager) portRecords(_ *request, n *node) (recs []sa.Record) {
-	first, last := int(n.portNum()), int(cmp.Or(n.portNum(), n.device.NumPorts))
-	for port := first; port <= last; port++ {
-		recs = append(recs, &sa.PortInfoRecord{EndportLID: n.lid, PortNum: uint8(port), PortInfo: *sm.fabric.portInfo(n, uint8(port))})
+func (sm *subnetManager) portRecords(r *request, n *node) (recs []sa.Record) {
+	for _, number := range n.portNums() {
+		if sm.fabric.physicalPort(n, number).isShownTo(r.from) {
+			recs = append(recs, &sa.PortInfoRecord{EndportLID: n.lid, PortNum: number, PortInfo: *sm.fabric.portInfo(n, number)})
+		}
 	}
 	return recs
 }
@@ -79,7 +89,7 @@ func (sm *subnetManager) portRecords(_ *request, n *node) (recs []sa.Record) {
 func (sm *subnetManager) linkRecords(r *request, n *node) (recs []sa.Record) {
 	for i := range n.device.Links {
 		l := &n.device.Links[i]
-		if far := sm.fabric.farEnd(l); (n.link == nil || n.link == l) && far.known && r.from.sees(far) {
+		if far := sm.fabric.farEnd(l); n.owns(l) && far.known && sm.fabric.showsCable(r.from, n, l) {
 			recs = append(recs, &sa.LinkRecord{FromLID: n.lid, FromPort: l.Port, ToPort: l.PeerPort, ToLID: far.lid})
 		}
 	}

@@ -10,6 +10,7 @@ import (
 )
 
 // A Topology is devices and the cables between them. Each cabled port of an adapter becomes a node, in order.
+// Links of one adapter that have the same Endpoint are the planes of one port, and become one node.
 type Topology struct {
 	Devices []Device
 }
@@ -85,6 +86,10 @@ func (d *Device) link(port uint8) *Link {
 	return nil
 }
 
+func (d *Device) isLaterPlane(l *Link) bool {
+	return &d.Links[slices.IndexFunc(d.Links, func(first Link) bool { return first.Endpoint == l.Endpoint })] != l
+}
+
 // addressBook tracks the addresses that a topology has used so far.
 type addressBook struct {
 	guids      map[mad.GUID]bool
@@ -136,7 +141,7 @@ func (t *Topology) validate() error {
 		for j := range d.Links {
 			l := &d.Links[j]
 			err := t.checkCable(i, l)
-			if err == nil && d.Type != mad.NodeSwitch {
+			if err == nil && d.Type != mad.NodeSwitch && !d.isLaterPlane(l) {
 				adapters++
 				err = book.claim(l.Endpoint)
 			}
