@@ -64,6 +64,9 @@ func TestLabAConnFollowsANewQKey(t *testing.T) {
 	anyKeys := ib.Group{MGID: testGroup.MGID, Create: &ib.GroupParams{}}
 	witness, first := listen(t, labClient(t, 1), anyKeys, verbs.Config{})
 	subscriber, second := listen(t, labClient(t, 2), anyKeys, verbs.Config{})
+	lab.SetFaults(t, 2, lab.Faults{FailSend: 100})
+	must(subscriber.Write(nil))(t) // its queue pair is in SQE when the Q_Key changes
+	lab.SetFaults(t, 2, lab.Faults{})
 	t.Cleanup(func() { lab.RestartSM(t) })
 	restartSMWith(t, "Default=0x7fff,ipoib:\nmgid="+anyKeys.MGID.String()+",Q_Key=0x99\nALL=full;\n")
 	lab.Await(t, "the new Q_Key", func() bool { return first.State().QKey == 0x99 && second.State().QKey == 0x99 })
@@ -98,12 +101,13 @@ func TestLabADatagramAllocatesNothing(t *testing.T) {
 
 func TestLabAFailedSendIsCountedAndTheNextOneLeaves(t *testing.T) {
 	a, b := labSubnet(t).pair(t, verbs.Config{})
-	lab.SetFaults(t, 1, lab.Faults{FailSend: 100})
-	must(a.WriteBatch(numbered(0, 3)))(t)
-	lab.SetFaults(t, 1, lab.Faults{})
-	must(a.WriteBatch(numbered(3, 1)))(t)
-	assert.Equal(t, numbered(3, 1), readMany(t, b, 1))
-	assert.EqualValues(t, 3, a.Stats().SendErrors)
+	for round := range 2 {
+		lab.SetFaults(t, 1, lab.Faults{FailSendNext: 1})
+		must(a.WriteBatch(numbered(0, 3)))(t)
+		must(a.WriteBatch(numbered(3, 1)))(t)
+		assert.Equal(t, numbered(3, 1), readMany(t, b, 1))
+		assert.EqualValues(t, 3*(round+1), a.Stats().SendErrors, "the adapter flushes the rest of the batch")
+	}
 }
 
 func TestLabAStoppedProcessCountsAnOverrun(t *testing.T) {

@@ -166,7 +166,22 @@ int queue_start(struct queue *q, uint16_t pkey_index, uint32_t qkey)
 
 int queue_set_qkey(struct queue *q, uint32_t qkey)
 {
-	return modify(q, (struct ibv_qp_attr){ .qkey = qkey }, IBV_QP_QKEY);
+	int err = queue_reap(q); // in SQE the adapter would refuse the change
+
+	return err ? err : modify(q, (struct ibv_qp_attr){ .qkey = qkey }, IBV_QP_QKEY);
+}
+
+// A failed send leaves a UD queue pair in the state SQE, where it flushes all later sends. The drivers mlx4 and mlx5
+// learn of that only from a query. Without one they ask the adapter to go from RTS to RTS, which it refuses.
+static int resume_sending(struct queue *q)
+{
+	struct ibv_qp_init_attr unused;
+	struct ibv_qp_attr now;
+	int err = ibv_query_qp(q->qp, &now, IBV_QP_STATE, &unused);
+
+	if (err || now.qp_state == IBV_QPS_RTS) // flushed sends can be reaped after the queue pair has resumed
+		return err;
+	return modify(q, (struct ibv_qp_attr){ .qp_state = IBV_QPS_RTS }, IBV_QP_STATE);
 }
 
 int queue_reap(struct queue *q)
@@ -183,10 +198,7 @@ int queue_reap(struct queue *q)
 			q->send_errors += done[i].status != IBV_WC_SUCCESS;
 		q->completed += n;
 	}
-	if (q->send_errors == errors_before)
-		return 0;
-	// A failed send leaves a UD queue pair in the state SQE, where it discards all later ones.
-	return modify(q, (struct ibv_qp_attr){ .qp_state = IBV_QPS_RTS }, IBV_QP_STATE);
+	return q->send_errors == errors_before ? 0 : resume_sending(q);
 }
 
 int queue_send(struct queue *q, int count, struct ibv_ah *ah, uint32_t qpn, uint32_t qkey)

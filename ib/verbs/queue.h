@@ -42,7 +42,7 @@ int queue_stop(struct queue *q);
 int queue_start(struct queue *q, uint16_t pkey_index, uint32_t qkey);
 int queue_set_qkey(struct queue *q, uint32_t qkey);
 
-// queue_reap counts the sends that have finished.
+// queue_reap counts the sends that have finished. If one has failed, it makes the queue pair send again.
 int queue_reap(struct queue *q);
 // queue_send reaps, and posts the next count slots. posted tells how far it got.
 int queue_send(struct queue *q, int count, struct ibv_ah *ah, uint32_t qpn, uint32_t qkey);
