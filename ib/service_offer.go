@@ -16,8 +16,9 @@ import (
 // slowPortPatience is how long an Offer's call waits for the other ports, once one has answered.
 const slowPortPatience = 2 * time.Second
 
-// OpenAll opens a Client on each InfiniBand port that this process may open, active or not. [WithPort] has no effect.
-// It fails if there is none, or if one of them fails to open. The caller closes the Clients.
+// OpenAll opens a Client on each InfiniBand port that this process may open, active or not. It leaves out the ports
+// that manage NVLink, and [WithPort] has no effect. It fails if there is no port, or if one of them fails to open.
+// The caller closes the Clients.
 func OpenAll(ctx context.Context, opts ...Option) (clients []*Client, _ error) {
 	ports, err := umad.Ports()
 	if err != nil {
@@ -25,6 +26,10 @@ func OpenAll(ctx context.Context, opts ...Option) (clients []*Client, _ error) {
 	}
 	why := []error{umad.ErrNoPort}
 	for _, port := range ports {
+		if port.ManagesNVLink {
+			why = append(why, errors.New(port.Name()+" only manages NVLink switches"))
+			continue
+		}
 		if port.Problem != nil {
 			why = append(why, port.Problem)
 			continue

@@ -52,10 +52,20 @@ func choose(ports []PortInfo, name string) (PortInfo, error) {
 	if len(ports) == 0 {
 		return PortInfo{}, fmt.Errorf("%w: this host shows no RDMA adapter; load its driver, such as mlx5_ib, and ib_umad", ErrNoPort)
 	}
-	candidates := named(ports, strings.TrimSpace(name))
-	if len(candidates) == 0 {
-		return PortInfo{}, fmt.Errorf("%w: none has the name or GUID %q; this host has %s", ErrNoPort, name, listNames(ports))
+	name = strings.TrimSpace(name)
+	candidates := named(ports, name)
+	switch {
+	case len(candidates) > 0:
+		return best(candidates)
+	case name == "":
+		return PortInfo{}, fmt.Errorf("%w: this host's ports only manage its NVLink switches; to use one anyway, name it: %s",
+			ErrNoPort, listNames(ports))
 	}
+	return PortInfo{}, fmt.Errorf("%w: none has the name or GUID %q; this host has %s", ErrNoPort, name, listNames(ports))
+}
+
+// best returns the candidate that can be opened and is closest to active.
+func best(candidates []PortInfo) (PortInfo, error) {
 	usable := filter(candidates, func(p *PortInfo) bool { return p.Problem == nil })
 	if len(usable) == 0 {
 		return PortInfo{}, whyNone(candidates)
@@ -67,7 +77,7 @@ func choose(ports []PortInfo, name string) (PortInfo, error) {
 // named returns the ports that name can mean. A name wins over a GUID that is spelt the same.
 func named(ports []PortInfo, name string) []PortInfo {
 	if name == "" {
-		return ports
+		return filter(ports, func(p *PortInfo) bool { return !p.ManagesNVLink })
 	}
 	guid, _ := mad.ParseGUID(name)
 	for _, matches := range []func(*PortInfo) bool{

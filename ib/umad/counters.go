@@ -2,24 +2,34 @@ package umad
 
 import (
 	"errors"
+	"io/fs"
 	"math"
+	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
+	"sync"
+	"time"
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
 )
 
-// counterFiles gives each file of a port's counters folder, and the width at which the kernel reads it. 0 is that of
-// the traffic counters, which depends on the adapter.
-var counterFiles = map[mad.Counter]struct {
+// counterFiles names files of a port's counters folder, and gives the width at which the kernel reads each. A width of
+// 0 depends on the adapter.
+type counterFiles map[mad.Counter]struct {
 	name string
 	bits int
-}{
+}
+
+var trafficFiles = counterFiles{
 	mad.PortXmitData: {"port_xmit_data", 0}, mad.PortRcvData: {"port_rcv_data", 0},
 	mad.PortXmitPkts: {"port_xmit_packets", 0}, mad.PortRcvPkts: {"port_rcv_packets", 0},
 	mad.PortUnicastXmitPkts: {"unicast_xmit_packets", 64}, mad.PortUnicastRcvPkts: {"unicast_rcv_packets", 64},
 	mad.PortMulticastXmitPkts: {"multicast_xmit_packets", 64}, mad.PortMulticastRcvPkts: {"multicast_rcv_packets", 64},
+}
 
+// errorFiles all come from one command to the adapter, which each read repeats.
+var errorFiles = counterFiles{
 	mad.SymbolErrorCounter:           {"symbol_error", 16},
 	mad.LinkErrorRecoveryCounter:     {"link_error_recovery", 8},
 	mad.LinkDownedCounter:            {"link_downed", 8},
@@ -39,6 +49,9 @@ var counterFiles = map[mad.Counter]struct {
 //
 // The kernel does not pass on all that the adapter says of them. PortXmitWait is absent while it is 0, since it also
 // reads so where the adapter lacks it. The traffic counters are taken to have 32 bits until something shows otherwise.
+//
+// Some firmware refuses to give the error counters, and the driver then writes to the kernel's log at each read. After
+// the first refusal a port's error counters are absent, and this process does not ask for them again for an hour.
 func (p PortInfo) Counters() (mad.Counts, error) {
 	counts, err := readCounters(filepath.Join(thisHost.portDir(p.Device, p.Number), "counters"))
 	if err != nil {
@@ -47,30 +60,58 @@ func (p PortInfo) Counters() (mad.Counts, error) {
 	return counts, nil
 }
 
-func readCounters(dir string) (mad.Counts, error) {
-	values, trafficBits := map[mad.Counter]uint64{}, 32
-	for counter, file := range counterFiles {
-		n, err := strconv.ParseUint(readText(dir, file.name), 10, 64) // "N/A (no PMA)" is absent too
-		if err != nil || counter == mad.PortXmitWait && n == 0 {
-			continue
-		}
-		values[counter] = n
-		if file.bits == 64 || n > math.MaxUint32 {
+// refusalPause is long enough to keep the kernel's log quiet, and lets a port recover from a passing failure.
+const refusalPause = time.Hour
+
+// refusals holds, by counters folder, the time at which the error counters were last refused.
+var refusals sync.Map
+
+func readCounters(dir string) (counts mad.Counts, _ error) {
+	traffic, trafficErr := trafficFiles.read(dir)
+	trafficBits := 32
+	for counter, n := range traffic {
+		if trafficFiles[counter].bits == 64 || n > math.MaxUint32 {
 			trafficBits = 64
 		}
 	}
-	var counts mad.Counts
-	for counter, n := range values {
-		bits := counterFiles[counter].bits
-		if bits == 0 {
-			bits = trafficBits
-		} else if n>>bits != 0 {
+	for counter, n := range traffic {
+		counts.Set(counter, n, trafficBits)
+	}
+
+	var faults map[mad.Counter]uint64
+	last, _ := refusals.Load(dir)
+	if refusedAt, _ := last.(time.Time); time.Since(refusedAt) >= refusalPause {
+		var err error
+		faults, err = errorFiles.read(dir)
+		if err != nil && trafficErr == nil { // an adapter that is being reset fails both
+			refusals.Store(dir, time.Now())
+		}
+	}
+	for counter, n := range faults {
+		bits := errorFiles[counter].bits
+		if n>>bits != 0 {
 			bits = 64
 		}
 		counts.Set(counter, n, bits)
 	}
-	if len(values) == 0 {
+	if len(traffic)+len(faults) == 0 {
 		return counts, errors.New("the port's driver gives none, or the device is gone")
 	}
 	return counts, nil
+}
+
+// read returns the counters that the driver has. It stops at the first file that cannot be read.
+func (files counterFiles) read(dir string) (map[mad.Counter]uint64, error) {
+	values := map[mad.Counter]uint64{}
+	for counter, file := range files {
+		text, err := os.ReadFile(filepath.Join(dir, file.name))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return values, err
+		}
+		n, err := strconv.ParseUint(strings.TrimSpace(string(text)), 10, 64) // "N/A (no PMA)" is absent too
+		if err == nil && (counter != mad.PortXmitWait || n != 0) {
+			values[counter] = n
+		}
+	}
+	return values, nil
 }

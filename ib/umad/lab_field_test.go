@@ -200,3 +200,24 @@ func TestLabSMPReachesAnotherNode(t *testing.T) {
 	reply := exchange(t, register(t, open(t, 1), smp), request(smp, mad.MethodGet, nodeInfo, mad.Addr{LID: lab.LID(t, 2)}))
 	assert.EqualValues(t, lab.GUID(2), binary.BigEndian.Uint64(reply.Data[offPortGUID:]))
 }
+
+func TestLabField19AnNVLinkPortIsPassedOverAndAskedForItsErrorsOnce(t *testing.T) {
+	lab.Require(t)
+	refusals := lab.ManageNVLink(t, 0)
+	for name, want := range map[string]int{"": 1, lab.Device(0): 0} {
+		p, err := umad.Open(name)
+		require.NoError(t, err)
+		assert.Equal(t, lab.Port(want), p.Name())
+		require.NoError(t, p.Close())
+	}
+	ports, err := umad.Ports()
+	require.NoError(t, err)
+	require.True(t, ports[0].ManagesNVLink)
+	for range 3 {
+		counts, err := ports[0].Counters()
+		require.NoError(t, err)
+		assert.NotEqual(t, "-", counts.Get(mad.PortRcvData).String())
+		assert.Equal(t, "-", counts.Get(mad.SymbolErrorCounter).String())
+	}
+	assert.Equal(t, 1, refusals())
+}

@@ -34,8 +34,9 @@ type Port struct {
 
 var _ mad.Port = (*Port)(nil)
 
-// Open opens a port by name ("mlx5_0:1"), by adapter ("mlx5_0"), or by port or node GUID. The empty name allows any.
-// Among several it takes the first active InfiniBand port that this process may open, or else the one closest to active.
+// Open opens a port by name ("mlx5_0:1"), by adapter ("mlx5_0"), or by port or node GUID. The empty name allows any
+// port except those that manage NVLink. Among several it takes the first active InfiniBand port that this process may
+// open, or else the one closest to active.
 func Open(name string) (*Port, error) {
 	if errPlatform != nil {
 		return nil, &mad.OpError{Op: "open port", Err: errPlatform}
@@ -115,7 +116,7 @@ func (p *Port) rebind() error {
 		return mad.ErrPortGone
 	}
 	// A device that is on its way in or out looks like one with a problem.
-	info, err := choose(ports, "")
+	info, err := best(ports)
 	if err != nil {
 		return goneBecause(ports[0].Problem)
 	}

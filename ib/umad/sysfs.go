@@ -39,6 +39,9 @@ type PortInfo struct {
 	Driver string
 	// VirtualFunction is set for one of an SR-IOV adapter.
 	VirtualFunction bool
+	// ManagesNVLink is set for a port that leads only to the host's own NVLink switches, as on an HGX B200.
+	// [Open] takes such a port only by name. Leave it out of any list of the ports that reach the cluster.
+	ManagesNVLink bool
 
 	GUID      mad.GUID
 	GIDPrefix uint64
@@ -170,6 +173,7 @@ func (h host) readPort(device string, number int) (PortInfo, error) {
 		p.GUID, p.GIDPrefix = a.GUID, a.GIDPrefix
 	}
 	h.readAdapter(&p)
+	p.ManagesNVLink = h.managesNVLink(&p)
 	return p, firstErr
 }
 

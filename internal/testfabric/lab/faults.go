@@ -159,6 +159,21 @@ func MLX4Proxy(t testing.TB, node int) {
 	switchOn(t, node, "fault/mlx4_proxy")
 }
 
+// ManageNVLink makes a node's adapter look like one that manages NVLink switches, until the test ends. The result
+// tells how many reads of its error counters the adapter has refused since.
+func ManageNVLink(t testing.TB, node int) (refusals func() int) {
+	t.Helper()
+	SetKnob(t, node, "refused_counters", 0)
+	switchOn(t, node, "manages_nvlink")
+	return func() (n int) {
+		text, err := os.ReadFile(filepath.Join(knobs, strconv.Itoa(node), "refused_counters"))
+		must(t, err)
+		_, err = fmt.Sscan(string(text), &n)
+		must(t, err)
+		return n
+	}
+}
+
 func switchOn(t testing.TB, node int, knob string) {
 	t.Helper()
 	SetKnob(t, node, knob, 1)

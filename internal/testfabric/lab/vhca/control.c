@@ -118,6 +118,8 @@ static void add_node(struct vhca_node *node)
 	debugfs_create_file_unsafe("present", 0600, dir, node, &present_fops);
 	debugfs_create_file_unsafe("virtual_function", 0200, dir, node, &vf_fops);
 	debugfs_create_file_unsafe("removal_waits", 0200, dir, node, &removal_waits_fops);
+	debugfs_create_bool("manages_nvlink", 0600, dir, &node->manages_nvlink);
+	debugfs_create_u32("refused_counters", 0600, dir, &node->refused_counters);
 	debugfs_create_file("event", 0200, dir, node, &event_fops);
 
 	dir = debugfs_create_dir("fault", dir);
