@@ -77,6 +77,9 @@ func serve(ctx context.Context, o *options, h host, log *slog.Logger) error {
 
 // newHandler gathers afresh for each scrape, except that scrapes that overlap share one gathering.
 func newHandler(ctx context.Context, o *options, h host, log *slog.Logger) (_ http.Handler, agents io.Closer) {
+	for _, line := range o.skippedNames {
+		log.Warn("skipped a line of the node name map", "error", line)
+	}
 	cfg := ibprom.Config{Timeout: o.timeout, Log: log, Host: h.Host}
 	buildInfo := prometheus.NewGauge(prometheus.GaugeOpts{
 		Name: "ib_exporter_build_info", Help: "The exporter's version.", ConstLabels: prometheus.Labels{"version": cli.Version()},

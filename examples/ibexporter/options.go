@@ -41,6 +41,7 @@ type options struct {
 	noAgents, fabric, details bool
 	discovery                 topology.Config
 	names                     map[mad.GUID]string
+	skippedNames              topology.SkippedLines
 }
 
 func parseOptions(args []string) (*options, error) {
@@ -83,6 +84,9 @@ func parseOptions(args []string) (*options, error) {
 	}
 	if nameMap != "" {
 		o.names, err = cli.ReadFile(nameMap, topology.ReadNames)
+	}
+	if errors.As(err, &o.skippedNames) {
+		err = nil
 	}
 	return o, err
 }

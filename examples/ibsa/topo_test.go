@@ -68,7 +68,7 @@ func TestTopoDiffExitsWithOneOnlyOnADifference(t *testing.T) {
 		}, w.ibsa("topo --diff "+good))
 		assert.Equal(t, []any{"missing", "slower", "missing"}, column(t, w.ibsa("topo --format json --diff "+good).out, "change"))
 		assert.Regexp(t, `^FROM.*\n5 +3 +3 +1 +Active +1xEDR +4xEDR +leaf0 +node2 sim2\n$`, w.succeed("topo --degraded"))
-		assert.Contains(t, w.ibsa("topo --diff "+saved(t, "\n\nnonsense")).err, "file: line 3: ")
+		assert.Contains(t, w.ibsa("topo --diff "+saved(t, "\n\nSwitch 8 nonsense")).err, "file: line 3: ")
 	})
 }
 
@@ -139,7 +139,7 @@ func TestNameMapReachesEveryCommandThatNamesNodes(t *testing.T) {
 		out := watch().out
 		assert.Equal(t, []any{"gpu7"}, column(t, out, "subject_name"), "though the SA has forgotten it")
 		assert.Equal(t, []any{w.GID(2).GUID().String()}, column(t, out, "subject_port_guid"))
-		assert.Contains(t, w.ibsa("topo --node-name-map "+saved(t, "core")).err, "file: line 1: ")
+		assert.Contains(t, w.ibsa("topo --node-name-map "+saved(t, "core")).err, "file: it names no node")
 		assert.Contains(t, w.ibsa("topo --node-name-map "+saved(t, "")).err, "file has no names in it")
 	})
 }

@@ -22,6 +22,8 @@ type source interface {
 	onPort(e *snoop.Event) bool
 	// skipped is the number of packets that were not MADs.
 	skipped() int
+	// countsLosses says whether every loss shows as a Gap.
+	countsLosses() bool
 	Close() error
 }
 
@@ -62,6 +64,7 @@ func (l *live) next(e *snoop.Event, flush func() error) error {
 
 func (*live) onPort(*snoop.Event) bool { return true } // the kernel has filtered
 func (*live) skipped() int             { return 0 }
+func (*live) countsLosses() bool       { return true }
 
 // recorded is a capture.
 type recorded struct {
@@ -143,4 +146,5 @@ func (r *recorded) onPort(e *snoop.Event) bool {
 	return false
 }
 
-func (r *recorded) skipped() int { return r.reader.Skipped() }
+func (r *recorded) skipped() int       { return r.reader.Skipped() }
+func (r *recorded) countsLosses() bool { return r.reader.CountsLosses() }

@@ -67,15 +67,19 @@ func (s *summary) row(name string) *row {
 	return s.rows[name]
 }
 
-func (s *summary) print(w io.Writer, skipped int) {
+func (s *summary) print(w io.Writer, src source) {
 	line := cli.Plural(s.total, "MAD")
 	for kind, n := range s.kinds {
 		if n > 0 && snoop.Kind(kind) != snoop.Observed {
 			line += fmt.Sprintf(", %d %s", n, snoop.Kind(kind))
 		}
 	}
-	line += fmt.Sprintf("; %d lost", s.lost)
-	if skipped > 0 {
+	if src.countsLosses() {
+		line += fmt.Sprintf("; %d lost", s.lost)
+	} else {
+		line += "; the file does not count losses"
+	}
+	if skipped := src.skipped(); skipped > 0 {
 		line += "; " + cli.Plural(skipped, "other packet") + " skipped"
 	}
 	fmt.Fprintln(w, line)

@@ -70,7 +70,7 @@ func trace(ctx context.Context, o *options, std cli.Stdio) (err error) {
 		fmt.Fprintf(std.Err, "madeye: watching %s; press Ctrl-C to stop\n", cmp.Or(o.filter.port, "all ports"))
 	}
 	err = cmp.Or(t.copy(src), t.flush())
-	t.summary.print(std.Err, src.skipped())
+	t.summary.print(std.Err, src)
 	return err
 }
 

@@ -12,45 +12,55 @@ import (
 	"sync"
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
+	"github.com/madrigal-ib/madrigal/internal/textfile"
 )
 
 const maxHostsFileSize = 16 << 20
 
-// lineEnds takes a lone CR for one too, or a comment would swallow the rest of such a file.
-var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+// maxBadLines is how many unused lines get a warning each. The rest are counted.
+const maxBadLines = 100
 
 // hosts is the content of a hosts file. It does not change.
 type hosts struct {
-	gids  map[string]mad.GID // by name in lower case; zero for a name that has several
-	names map[mad.GID][]string
-	// err is why the file could not be read. Otherwise badLine is what is wrong with the first of badLines.
-	err      error
-	badLine  error
-	badLines int
+	entries map[string]hostEntry // by name in lower case
+	names   map[mad.GID][]string // includes names that a later line has moved to another GID
+	// err is why the file could not be read.
+	err error
+	// badLines says what is wrong with the first lines that are not used, and unused counts them all.
+	badLines []string
+	unused   int
 }
 
-// parseHosts reads lines of a name and a GID. A bad line costs only its own name.
-func parseHosts(path, text string) *hosts {
-	h := &hosts{gids: map[string]mad.GID{}, names: map[mad.GID][]string{}}
-	number := 0
-	for line := range strings.Lines(lineEnds.Replace(strings.TrimPrefix(text, "\ufeff"))) {
-		number++
+type hostEntry struct {
+	gid  mad.GID
+	line int
+}
+
+// parseHosts reads lines of a name and a GID. As ibacm does, it ignores further columns, and lets a name's last line
+// count. A bad line costs only its own name.
+func parseHosts(path string, r io.Reader) *hosts {
+	lines, err := textfile.Lines(r, maxHostsFileSize)
+	if err != nil {
+		return &hosts{err: fmt.Errorf("%s: %w", path, err)}
+	}
+	h := &hosts{entries: map[string]hostEntry{}, names: map[mad.GID][]string{}}
+	for number, line := range lines {
 		line, _, _ = strings.Cut(line, "#")
-		if err := h.add(strings.Fields(line)); err != nil {
-			h.badLines++
-			if h.badLine == nil {
-				h.badLine = fmt.Errorf("%s:%d: %w", path, number, err)
+		if err := h.add(number, strings.Fields(line)); err != nil {
+			h.unused++
+			if len(h.badLines) < maxBadLines {
+				h.badLines = append(h.badLines, fmt.Sprintf("%s:%d: %v", path, number, err))
 			}
 		}
 	}
 	return h
 }
 
-func (h *hosts) add(words []string) error {
+func (h *hosts) add(line int, words []string) error {
 	switch {
 	case len(words) == 0:
 		return nil
-	case len(words) != 2:
+	case len(words) < 2:
 		return errors.New("a line needs a name and a GID, with spaces between them")
 	case len(words[0]) >= addressSize || mad.Printable(words[0]) != words[0]:
 		return fmt.Errorf("a name has at most %d bytes, of printable UTF-8", addressSize-1)
@@ -63,31 +73,32 @@ func (h *hosts) add(words []string) error {
 		return nil
 	}
 	key := strings.ToLower(words[0])
-	switch earlier, ok := h.gids[key]; {
-	case !ok:
-		h.gids[key], h.names[gid] = gid, append(h.names[gid], words[0])
-	case earlier != gid:
-		h.gids[key] = mad.GID{}
-		return fmt.Errorf("%s has another GID on an earlier line, so neither is used", words[0])
+	earlier, known := h.entries[key]
+	if known && earlier.gid == gid {
+		return nil
+	}
+	h.entries[key], h.names[gid] = hostEntry{gid, line}, append(h.names[gid], words[0])
+	if known {
+		return fmt.Errorf("%s has another GID on line %d, which is not used", words[0], earlier.line)
 	}
 	return nil
 }
 
 // gid is zero for a name that is not known.
-func (h *hosts) gid(name string) mad.GID { return h.gids[strings.ToLower(name)] }
+func (h *hosts) gid(name string) mad.GID { return h.entries[strings.ToLower(name)].gid }
 
 func (h *hosts) namesOf(gid mad.GID) []string {
-	return slices.DeleteFunc(slices.Clone(h.names[gid]), func(name string) bool { return h.gid(name) != gid })
+	return slices.Compact(slices.DeleteFunc(slices.Clone(h.names[gid]), func(name string) bool { return h.gid(name) != gid }))
 }
 
 func (h *hosts) warnings() []string {
 	switch {
 	case h.err != nil:
 		return []string{"names are not looked up: " + h.err.Error()}
-	case h.badLine != nil:
-		return []string{fmt.Sprintf("%v (lines of the hosts file that are not used: %d)", h.badLine, h.badLines)}
+	case h.unused > len(h.badLines):
+		return append(slices.Clone(h.badLines), fmt.Sprintf("%d more lines of the hosts file are not used", h.unused-len(h.badLines)))
 	}
-	return nil
+	return slices.Clone(h.badLines)
 }
 
 // A hostsFile follows the file at a path.
@@ -113,20 +124,20 @@ func (f *hostsFile) current() *hosts {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if old := f.version; old == nil || !os.SameFile(old, info) || old.Size() != info.Size() || !old.ModTime().Equal(info.ModTime()) {
-		text, err := f.read()
-		if err != nil {
-			return &hosts{err: err}
+		content := f.read()
+		if content.err != nil {
+			return content
 		}
-		f.version, f.content = info, parseHosts(f.path, string(text))
+		f.version, f.content = info, content
 	}
 	return f.content
 }
 
-func (f *hostsFile) read() ([]byte, error) {
+func (f *hostsFile) read() *hosts {
 	file, err := os.Open(f.path)
 	if err != nil {
-		return nil, err
+		return &hosts{err: err}
 	}
 	defer file.Close()
-	return io.ReadAll(io.LimitReader(file, maxHostsFileSize))
+	return parseHosts(f.path, file)
 }

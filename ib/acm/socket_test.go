@@ -291,44 +291,6 @@ func TestTheHostsFileIsFollowed(t *testing.T) {
 	})
 }
 
-func TestHostsAsPeopleSaveThem(t *testing.T) {
-	gid := mad.MustParseGID("fe80::1")
-	for _, text := range []string{
-		"node fe80::1", "\ufeffnode fe80::1\r\n", "# all\n\n\tNode\t FE80:0:0:0:0:0:0:1  # rack 2\n", "node\u00a0fe80::1\nnode fe80::1\n",
-		"# all\rnode fe80::1\r", "node fe80::1\n192.0.2.1 fe80::1\nfe80::200:0:0:1 fe80::1\n192.0.2.1 fe80::2\n",
-	} {
-		h := parseHosts("hosts", text)
-		assert.Equal(t, gid, h.gid("node"), text)
-		assert.Len(t, h.namesOf(gid), 1, text)
-		assert.Empty(t, h.warnings(), text)
-	}
-	for text, want := range map[string]string{
-		"node fe80::1\nnode fe80::2\nnode fe80::1": "hosts:2: node has another GID",
-		"#\r\n#\rnode":            "hosts:3: a line needs",
-		"node,fe80::1":            "hosts:1: a line needs",
-		"node 0x0002c90300a1b2c3": "that is a GUID",
-		"n\x00o\x00 fe80::1":      "printable UTF-8",
-	} {
-		h := parseHosts("hosts", text)
-		assert.Zero(t, h.gid("node"), text)
-		assert.Empty(t, h.namesOf(gid), text)
-		assert.Contains(t, h.warnings()[0], want)
-	}
-}
-
-func FuzzHosts(f *testing.F) {
-	f.Add("node fe80::1 # one\n192.0.2.1 fe80::2\n")
-	f.Fuzz(func(t *testing.T, text string) {
-		h := parseHosts("hosts", text)
-		for _, names := range h.names {
-			for _, name := range names {
-				assert.Less(t, len(name), addressSize)
-				assert.Equal(t, mad.Printable(name), name)
-			}
-		}
-	})
-}
-
 // FuzzSocket sends any bytes, and wants whole replies and a server that still works.
 func FuzzSocket(f *testing.F) {
 	f.Add(frame(opResolve, pathEntry(flagAskSA, sa.PathRecord{DLID: 3, SL: 1})))

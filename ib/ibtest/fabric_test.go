@@ -218,7 +218,7 @@ func TestTopologyNamesTheNodesAndItsBadLine(t *testing.T) {
 	text, err := os.ReadFile("../../internal/testfabric/testdata/small.ibnetdiscover")
 	require.NoError(t, err)
 	assert.Equal(t, "alpha mlx5_0", ibtest.New(t, ibtest.Config{Topology: bytes.NewReader(text)}).Description(0))
-	_, err = ibtest.NewFabric(ibtest.Config{Topology: strings.NewReader("#\n#\nnonsense\n" + string(text))})
+	_, err = ibtest.NewFabric(ibtest.Config{Topology: strings.NewReader("#\n#\nSwitch 8 nonsense\n" + string(text))})
 	require.ErrorContains(t, err, "line 3")
 }
 

@@ -20,6 +20,9 @@ type Graph struct {
 	Cables []*Cable
 	// Problems says where the graph may lack something, or where the subnet is misconfigured.
 	Problems []Problem
+	// Skipped has the lines of a file that are no part of a topology, such as a shell's prompt. The graph lacks nothing
+	// for them.
+	Skipped SkippedLines
 }
 
 // A Node is an adapter, a switch or a router.

@@ -1,69 +1,77 @@
 package topology
 
 import (
-	"errors"
 	"fmt"
 	"io"
+	"strconv"
 	"strings"
 	"unicode"
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
 )
 
-// maxNameBytes keeps a node's line within what ibsim reads.
-const maxNameBytes = 160
-
 // ReadNames reads a node-name-map, as OpenSM and infiniband-diags do. Each line has a node's GUID and its name, as in
 //
 //	0x0002c90300a1b2c3 "rack 4 leaf" # a comment
 //
-// A name has at most 160 bytes, and two names for one GUID are an error. Encodings and errors are as for Read.
+// Of two names for one GUID the first counts. A line that is not used costs only its own name: ReadNames then returns
+// the other names, and an error that matches [SkippedLines]. With any other error the map is nil. Encodings and limits
+// are as for Read.
 func ReadNames(r io.Reader) (map[mad.GUID]string, error) {
 	names, lines := map[mad.GUID]string{}, map[mad.GUID]int{}
-	err := eachLine(r, func(number int, line string) error {
+	skipped, err := eachLine(r, func(number int, line string) error {
 		if line[0] == '#' {
 			return nil
 		}
 		guid, name, err := parseName(line)
 		switch {
-		case err != nil || name == "":
-			return err
+		case err != nil:
+			return skip{err}
 		case lines[guid] == 0:
 			names[guid], lines[guid] = name, number
 		case names[guid] != name:
-			return fmt.Errorf("%v is named %q here, and %q on line %d; remove one", guid, name, names[guid], lines[guid])
+			return skip{fmt.Errorf("%v is named %q here, but keeps the name %q from line %d", guid, name, names[guid], lines[guid])}
 		}
 		return nil
 	})
-	if err != nil {
-		return nil, &mad.OpError{Op: "read a node-name-map", Err: err}
+	switch {
+	case err != nil:
+		names = nil
+	case len(skipped) == 0:
+		return names, nil
+	case len(names) == 0:
+		names, err = nil, nothingRead("it names no node", skipped)
+	default:
+		err = skipped
 	}
-	return names, nil
+	return names, &mad.OpError{Op: "read a node-name-map", Err: err}
 }
 
 func parseName(line string) (mad.GUID, string, error) {
 	end := strings.IndexFunc(line+" ", func(r rune) bool { return unicode.IsSpace(r) || r == '#' || r == '"' })
-	guid, err := mad.ParseGUID(line[:end])
+	guid, err := parseMappedGUID(line[:end])
 	if err != nil {
 		return 0, "", fmt.Errorf(`%w; a line reads like 0x0002c90300a1b2c3 "name"`, err)
 	}
 	name := strings.TrimSpace(line[end:])
 	if quoted, isQuoted := strings.CutPrefix(name, `"`); isQuoted {
-		var rest string
-		var closed bool
-		name, rest, closed = strings.Cut(quoted, `"`)
-		rest = strings.TrimSpace(rest)
-		if !closed || rest != "" && rest[0] != '#' {
-			return 0, "", errors.New("a quoted name ends with a quote, and only a comment may follow")
-		}
+		name, _, _ = strings.Cut(quoted, `"`)
 	} else {
 		name, _, _ = strings.Cut(name, "#")
 		name = strings.Trim(name, " \t“”")
 	}
-	if len(name) > maxNameBytes {
-		return 0, "", fmt.Errorf("the name is longer than %d bytes", maxNameBytes)
+	if name == "" {
+		return 0, "", fmt.Errorf("%v is given no name", guid)
 	}
 	return guid, name, nil
+}
+
+// parseMappedGUID takes a number with no leading 0 as decimal, as infiniband-diags does.
+func parseMappedGUID(text string) (mad.GUID, error) {
+	if n, err := strconv.ParseUint(text, 10, 64); err == nil && text[0] != '0' {
+		return mad.GUID(n), nil
+	}
+	return mad.ParseGUID(text)
 }
 
 // Rename sets the Name of each node whose GUID is in names. Descriptions stay as they are.

@@ -14,11 +14,12 @@ import (
 )
 
 // Read reads what ibnetdiscover prints, by default or with --grouping or --full, and the looser files that ibsim
-// loads. It takes at most 64 MiB, in UTF-8, UTF-16 or UTF-32 and with any line ends. An error that one line is to blame
-// for matches *SyntaxError.
+// loads. It takes at most 64 MiB, in UTF-8 or in UTF-16 with a byte-order mark, and with any line ends. Lines that are no
+// part of a topology are listed in the graph's Skipped. An error that one line is to blame for matches *SyntaxError.
 //
-// If the file has an address that is invalid or taken twice, or was written from a graph with problems, Read returns the graph, with its
-// Problems, and an error that matches ErrProblems. With any other error the graph is nil.
+// If the file has an address that is invalid or taken twice, has a warning of ibnetdiscover's, has no cable, or was
+// written from a graph with problems, Read returns the graph, with its Problems, and an error that matches ErrProblems.
+// With any other error the graph is nil.
 func Read(r io.Reader) (*Graph, error) {
 	g, err := read(r)
 	if err != nil {
@@ -29,13 +30,22 @@ func Read(r io.Reader) (*Graph, error) {
 
 func read(r io.Reader) (*Graph, error) {
 	p := parser{byID: map[string]*Node{}, lineOfGUID: map[mad.GUID]int{}, sources: map[*Port]*portSource{}, settings: newSettings()}
-	if err := cmp.Or(eachLine(r, p.parseLine), p.cutShort()); err != nil {
+	skipped, err := eachLine(r, p.parseLine)
+	if err != nil {
+		return nil, err
+	}
+	p.Skipped = skipped
+	if err := p.cutShort(); err != nil {
 		return nil, err
 	}
 	if err := p.layCables(); err != nil {
 		return nil, err
 	}
 	p.complete()
+	// Once a file has one port's line, cutting it short leaves a cable with one end. This is the cut before that line.
+	if len(p.Cables) == 0 && len(p.Problems) == 0 {
+		p.problem(nil, "the file has no cable; was the input cut short?")
+	}
 	for _, d := range p.badAddresses() {
 		p.Problems = append(p.Problems, Problem{d.Port, &SyntaxError{p.sources[d.Port].line, d.Err}})
 	}
@@ -51,13 +61,17 @@ const (
 )
 
 var (
-	nodeLine = regexp.MustCompile(`^(Switch|Ca|Hca|Rt)\s+(\d+)\s*"([^"]+)"\s*(?:#\s*(.*))?$`)
+	nodeLine = regexp.MustCompile(`^(Switch|Ca|Hca|Rt)\s*(\d+)\s*"([^"]+)"\s*(?:#\s*(.*))?$`)
 	portLine = regexp.MustCompile(`^\[(\d+)\](?:\[ext \d+\])?\s*(?:\(([[:xdigit:]]+)\))?` +
 		`\s*"([^"]+)"\s*(?:\[(\d+)\])?(?:\[ext \d+\])?\s*(?:\([[:xdigit:]]+\))?((?:\s*[a-z]=\w+)*)\s*(?:#\s*(.*))?$`)
 	// Grouping by chassis adds these headings.
 	heading = regexp.MustCompile(`^(?:Chassis \d+(?: \(guid 0x[[:xdigit:]]+\))?|Hostname: .*|Non-Chassis Nodes)$`)
 	// These are ibsim's, and need its console or other files.
 	directive = regexp.MustCompile(`^(?:include|module|do)\b|^@`)
+	// A line that starts like a port, a node or a setting and is none of them has been damaged, and cannot be skipped.
+	recordStart = regexp.MustCompile(`^\[\d+\]\s*(?:["(\[]|$)|^(?:Switch|Ca|Hca|Rt)\s*\d|^(?:` + settingNames + `)\b`)
+	// ibnetdiscover prints these on its standard error, where a node does not answer or makes no sense.
+	warning = regexp.MustCompile(`^\S+\.c:\d+; |^ib(?:warn|panic): |^\S*ibnetdiscover: iberror: `)
 
 	guidID      = regexp.MustCompile(`^[SHR]-([[:xdigit:]]+)$`)
 	port0Words  = regexp.MustCompile(`(?:^|\s)(enhanced|base)\s+port\s+0\b`)
@@ -109,8 +123,13 @@ func (p *parser) parseLine(number int, line string) error {
 		return nil
 	case directive.MatchString(line):
 		return fmt.Errorf("%.120q needs ibsim itself; load the file there, and save what ibnetdiscover prints", line)
+	case recordStart.MatchString(line):
+		return fmt.Errorf("%.120q is not a whole node, port or ID line, as ibnetdiscover prints them or ibsim reads them", line)
+	case warning.MatchString(line) && len(p.Problems) < maxProblems:
+		p.problem(nil, "line %d: ibnetdiscover may have missed a node, since it warned: %.200s", number, line)
+		return nil
 	}
-	return fmt.Errorf("%.120q is not a whole node, port or ID line, as ibnetdiscover prints them or ibsim reads them", line)
+	return skip{fmt.Errorf("%.120q is no part of a topology", line)}
 }
 
 func (p *parser) addComment(line string) {
@@ -267,7 +286,7 @@ func (p *parser) cutShort() error {
 	case p.pendingLine != 0:
 		return &SyntaxError{p.pendingLine, errors.New("the input ends before this node's Switch, Ca or Rt line")}
 	case len(p.Nodes) == 0:
-		return errors.New("it describes no node")
+		return nothingRead("it describes no node", p.Skipped)
 	}
 	return nil
 }

@@ -9,10 +9,11 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/mad"
 )
 
+const settingNames = `vendid|devid|sysimgguid|switchguids?|caguids?|hcaguids?|rtguids?|width|speed|extspeed|pdebug`
+
 var (
-	settingLine = regexp.MustCompile(`^(vendid|devid|sysimgguid|switchguids?|caguids?|hcaguids?|rtguids?|width|speed|extspeed|pdebug)` +
-		`\s*([=+])\s*(\w+)(?:\(([[:xdigit:]]+)\))?\s*(?:#.*)?$`)
-	portOption = regexp.MustCompile(`\b([wse])=(\d\w*)`)
+	settingLine = regexp.MustCompile(`^(` + settingNames + `)\s*([=+])\s*(\w+)(?:\(([[:xdigit:]]+)\))?\s*(?:#.*)?$`)
+	portOption  = regexp.MustCompile(`\b([wse])=(\d\w*)`)
 
 	guidSettings = map[string]mad.NodeType{"switchguid": mad.NodeSwitch, "caguid": mad.NodeCA, "hcaguid": mad.NodeCA, "rtguid": mad.NodeRouter}
 )

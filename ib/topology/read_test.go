@@ -96,17 +96,58 @@ func TestField22DialectsThatIbsimLoadsAreRead(t *testing.T) {
 func TestWhatCannotBeReadIsRefusedWithItsLineAndWhatToDo(t *testing.T) {
 	for text, says := range map[string]string{
 		"":                                  "describes no node",
+		"H\x00c\x00a\x00":                   "describes no node; it must be UTF-8, or UTF-16 with a byte-order mark; line 1",
 		"#\ninclude \"/etc/passwd\"":        "line 2: .*needs ibsim itself",
 		"do Unlink \"a\"":                   "line 1: .*needs ibsim itself",
 		"Hca 1 \"a\"\nHca 1 \"a\"":          `line 2: node "a" was already described on line 1`,
 		"Hca 1 \"a\"\n[1] \"a\"":            "line 2: .*does not lead back",
-		"Hca 1 \"a\"\n[1] \"\x1b[2Jb\"":     `line 2: node "\\x1b\[2Jb" is never described`,
+		"Hca 1 \"a\"\n[1] \"\x1bcb\"":       `line 2: node "\\x1bcb" is never described`,
 		"Hca 1 \"a\"\n[1] \"b\" w=99":       "line 2: w= 99",
 		"# Topology file:\nCa 1 \"H-0100\"": "line 2: .*edited by hand",
 	} {
 		g, err := topology.Read(strings.NewReader(text))
 		assert.Nil(t, g)
 		assert.Regexp(t, says, err)
+	}
+}
+
+func TestField22WhatATerminalAddsIsSkippedAndListed(t *testing.T) {
+	want := read(t, sample(t))
+	g := read(t, "=~=~=~= PuTTY log =~=~=~=\r\n\x1b]0;root@a:~\a\x1b[?2004h[root@a ~]# ibnetdiscover\r\n\x1b[?2004l"+
+		sample(t)+"[1]+  Done  sleep 5\nswitch-1 (config) # ")
+	assert.Equal(t, []string{
+		`line 1: "=~=~=~= PuTTY log =~=~=~=" is no part of a topology`, `line 2: "[root@a ~]# ibnetdiscover" is no part of a topology`,
+		`line 39: "[1]+  Done  sleep 5" is no part of a topology`, `line 40: "switch-1 (config) #" is no part of a topology`,
+	}, texts(g.Skipped))
+	g.Skipped = nil
+	assert.Equal(t, want, g)
+	assert.Equal(t, want, read(t, strings.ReplaceAll(sample(t), "\t", "")), "some terminals lose tabs")
+
+	_, err := topology.Read(strings.NewReader(strings.Repeat("y\n", 1<<17)))
+	assert.ErrorContains(t, err, "more than 65536 lines cannot be used")
+}
+
+func TestWarningOfIbnetdiscoversIsAProblem(t *testing.T) {
+	for _, warning := range []string{
+		"src/query_smp.c:197; umad (DR path slid 0; dlid 0; 0,1,7 Attr 0x11:0) bad status 110; Connection timed out",
+		"ibwarn: [812] mad_rpc: _do_madrpc failed; dport (DR path slid 0; dlid 0; 0,1,7)",
+	} {
+		g, err := topology.Read(strings.NewReader(warning + "\n" + sample(t)))
+		require.ErrorIs(t, err, topology.ErrProblems)
+		assert.ErrorContains(t, err, "line 1: ibnetdiscover may have missed a node")
+		assert.Empty(t, topology.Compare(read(t, sample(t)), g))
+	}
+}
+
+func TestFileCutAtAnyByteIsNeverTakenForAWholeOne(t *testing.T) {
+	for _, text := range []string{sample(t), written(t, read(t, planarFabric()))} {
+		text = strings.TrimSpace(text)
+		for n := range len(text) {
+			for _, prompt := range []string{"", "\n[root@a ~]# "} {
+				_, err := topology.Read(strings.NewReader(text[:n] + prompt))
+				require.Error(t, err, "%d bytes", n)
+			}
+		}
 	}
 }
 
@@ -150,7 +191,6 @@ const nameMap = `# switches
   0X200000000002000	rack 5 # not quoted
 0200:0000:0000:0100 "alpha"
 0x0200000000000100 "alpha"
-0x0200000000000200
 0x99 "not in this subnet"
 `
 
@@ -163,13 +203,39 @@ func TestNameMapRenamesNodesAndKeepsTheirDescriptions(t *testing.T) {
 		assert.Equal(t, []string{"rack 4 #1", "rack 5", "alpha", `the "old" one`}, texts(g.Nodes))
 		assert.Equal(t, "leaf #1", g.Nodes[0].Description)
 	}
-	for text, says := range map[string]string{
-		"0x1 a\n0x1 b": `line 2: .*"b" here, and "a" on line 1`, "1234 a": "line 1: .*ambiguous", "leaf 0x1": "a line reads like",
-		`0x1 "a`: "ends with a quote", `0x1 "a" b`: "only a comment", "0x1 " + strings.Repeat("a", 161): "160 bytes",
-	} {
-		_, err := topology.ReadNames(strings.NewReader(text))
-		assert.Regexp(t, says, err)
+}
+
+// sloppyNames are lines for which infiniband-diags has a name, and that name, for the node with GUID 0x100.
+var sloppyNames = map[string]string{
+	"0x100 \"first\"\n0x100 \"second\"": "first",
+	"256 \"decimal\"":                   "decimal",
+	"0x100 \"never closed":              "never closed",
+	"0x100 \"rack 4\" row 2":            "rack 4",
+	"0x100\n0x100 \"later\"":            "later",
+	"0x100 " + strings.Repeat("n", 200): strings.Repeat("n", 200),
+}
+
+func TestField22NameMapGivesTheNamesThatInfinibandDiagsDoes(t *testing.T) {
+	for text, want := range sloppyNames {
+		names, _ := topology.ReadNames(strings.NewReader(text))
+		assert.Equal(t, map[mad.GUID]string{0x100: want}, names, text)
 	}
+}
+
+func TestNameMapListsEachLineThatItSkips(t *testing.T) {
+	names, err := topology.ReadNames(strings.NewReader("0x1 a\n0x1 b\nleaf 0x2\n\n0x3 # spare\n0x4 d\n0x1 a"))
+	assert.Equal(t, map[mad.GUID]string{1: "a", 4: "d"}, names)
+	var skipped topology.SkippedLines
+	require.ErrorAs(t, err, &skipped)
+	require.Len(t, skipped, 3)
+	for i, says := range []string{`^line 2: .*"b" here, but keeps the name "a" from line 1`, "^line 3: .*a line reads like", "^line 5: .*no name"} {
+		assert.Regexp(t, says, skipped[i])
+	}
+
+	names, err = topology.ReadNames(strings.NewReader(sample(t)))
+	assert.Nil(t, names)
+	assert.ErrorContains(t, err, "it names no node")
+	assert.NotErrorAs(t, err, &skipped)
 }
 
 func FuzzReadNames(f *testing.F) {

@@ -1,21 +1,17 @@
 package topology
 
 import (
-	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
-	"iter"
-	"regexp"
-	"strings"
-	"unicode"
-	"unicode/utf16"
-	"unicode/utf8"
+
+	"github.com/madrigal-ib/madrigal/internal/textfile"
 )
 
 const (
-	maxFileBytes  = 64 << 20
-	maxLineBytes  = 4096
-	byteOrderMark = '\uFEFF'
+	maxFileBytes = 64 << 20
+	maxLineBytes = 4096
+	maxSkipped   = 1 << 16
 )
 
 // A SyntaxError is a line of a file that cannot be read, or that contradicts another.
@@ -30,72 +26,61 @@ func (e *SyntaxError) Error() string { return fmt.Sprintf("line %d: %v", e.Line,
 // Unwrap returns the cause.
 func (e *SyntaxError) Unwrap() error { return e.Err }
 
-// eachLine calls parse for the lines that are not empty, until it fails.
-func eachLine(r io.Reader, parse func(number int, line string) error) error {
-	raw, err := io.ReadAll(io.LimitReader(r, maxFileBytes+1))
+// SkippedLines are the lines that were left out of a file whose other lines were read.
+type SkippedLines []*SyntaxError
+
+// Error gives the number of lines, and the first.
+func (s SkippedLines) Error() string {
+	switch len(s) {
+	case 0:
+		return "no line was skipped"
+	case 1:
+		return "skipped " + s[0].Error()
+	}
+	return fmt.Sprintf("skipped %d lines, first %v", len(s), s[0])
+}
+
+// Unwrap returns each line's error.
+func (s SkippedLines) Unwrap() (lines []error) {
+	for _, line := range s {
+		lines = append(lines, line)
+	}
+	return lines
+}
+
+// A skip is the error of a parser that can do without the line.
+type skip struct{ error }
+
+// eachLine calls parse for the lines that are not empty, until it fails with an error that is not a skip.
+func eachLine(r io.Reader, parse func(number int, line string) error) (skipped SkippedLines, _ error) {
+	lines, err := textfile.Lines(r, maxFileBytes)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if len(raw) > maxFileBytes {
-		return fmt.Errorf("it is longer than %d MiB", maxFileBytes>>20)
-	}
-	number := 0
-	for line := range textLines(raw) {
-		number++
+	for number, line := range lines {
 		if len(line) > maxLineBytes {
-			return &SyntaxError{number, fmt.Errorf("it is longer than %d bytes", maxLineBytes)}
+			return nil, &SyntaxError{number, fmt.Errorf("it is longer than %d bytes", maxLineBytes)}
 		}
-		if line == "" {
+		err := parse(number, line)
+		if err == nil {
 			continue
 		}
-		if err := parse(number, line); err != nil {
-			return &SyntaxError{number, err}
+		var why skip
+		if !errors.As(err, &why) {
+			return nil, &SyntaxError{number, err}
 		}
+		if len(skipped) == maxSkipped {
+			return nil, fmt.Errorf("more than %d lines cannot be used, first %w", maxSkipped, skipped[0])
+		}
+		skipped = append(skipped, &SyntaxError{number, why.error})
 	}
-	return nil
+	return skipped, nil
 }
 
-// colour matches what a terminal's log may add to a line.
-var colour = regexp.MustCompile("\x1b\\[[0-9;]*[mK]")
-
-// textLines yields the trimmed lines of a text file, however it was saved.
-func textLines(raw []byte) iter.Seq[string] {
-	text := strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n", "\u00a0", " ").Replace(toUTF8(raw))
-	const dosEOF = '\x1a'
-	isPadding := func(r rune) bool { return unicode.IsSpace(r) || r == byteOrderMark || r == dosEOF }
-	return func(yield func(string) bool) {
-		for line := range strings.Lines(colour.ReplaceAllLiteralString(text, "")) {
-			if !yield(strings.TrimFunc(line, isPadding)) {
-				return
-			}
-		}
+// nothingRead explains a file in which no line was of use.
+func nothingRead(what string, skipped SkippedLines) error {
+	if len(skipped) == 0 {
+		return errors.New(what)
 	}
-}
-
-// toUTF8 tells UTF-32 and UTF-16 by their first unit: a byte-order mark, or ASCII. Other bytes stay as they are.
-func toUTF8(raw []byte) string {
-	starts := func(r uint32) bool { return r == byteOrderMark || r > 0 && r < utf8.RuneSelf }
-	for _, order := range []binary.ByteOrder{binary.LittleEndian, binary.BigEndian} {
-		if len(raw) >= 4 && starts(order.Uint32(raw)) {
-			return string(units(raw, 4, func(b []byte) rune { return rune(order.Uint32(b)) }))
-		}
-	}
-	for _, order := range []binary.ByteOrder{binary.LittleEndian, binary.BigEndian} {
-		if len(raw) >= 2 && starts(uint32(order.Uint16(raw))) {
-			return string(utf16.Decode(units(raw, 2, order.Uint16)))
-		}
-	}
-	return string(raw)
-}
-
-// units ends with a replacement character if the last unit is incomplete.
-func units[T rune | uint16](raw []byte, size int, read func([]byte) T) []T {
-	out := make([]T, 0, len(raw)/size+1)
-	for ; len(raw) >= size; raw = raw[size:] {
-		out = append(out, read(raw))
-	}
-	if len(raw) > 0 {
-		out = append(out, utf8.RuneError)
-	}
-	return out
+	return fmt.Errorf("%s; it must be UTF-8, or UTF-16 with a byte-order mark; %w", what, skipped[0])
 }

@@ -11,6 +11,9 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/mad"
 )
 
+// maxNameBytes keeps a node's line within what ibsim reads.
+const maxNameBytes = 160
+
 // Write writes the graph as ibnetdiscover would, for Read, for ibsim, and for programs that parse that text. Each node
 // goes by its Name, with spaces for what is not printable. Problems become comments. The text has no place for states,
 // for ports with no cable, or for a cable's Best.

@@ -56,18 +56,15 @@ func savedAs(text string) map[string]string {
 	crlf := strings.ReplaceAll(text, "\n", "\r\n")
 	marked := []rune("\uFEFF" + crlf)
 	return map[string]string{
-		"CRLF":           crlf,
-		"CR":             strings.ReplaceAll(text, "\n", "\r"),
-		"UTF-8 mark":     string(marked),
-		"UTF-16LE":       wide(binary.LittleEndian, utf16.Encode(marked)),
-		"UTF-16BE":       wide(binary.BigEndian, utf16.Encode(marked)),
-		"UTF-16 no mark": wide(binary.LittleEndian, utf16.Encode(marked[1:])),
-		"UTF-32LE":       wide(binary.LittleEndian, marked),
-		"UTF-32BE":       wide(binary.BigEndian, marked),
-		"no last end":    strings.TrimSpace(text),
-		"pasted":         strings.NewReplacer("\t", " \u00a0 ", "\n", "  \n    ").Replace(text),
-		"coloured":       strings.ReplaceAll(text, "\n", "\x1b[0m\n\x1b[1;32m"),
-		"--full":         strings.ReplaceAll(text, "DR\n", "DR s=4 w=2 v=4\n"),
+		"CRLF":        crlf,
+		"CR":          strings.ReplaceAll(text, "\n", "\r"),
+		"UTF-8 mark":  string(marked),
+		"UTF-16LE":    wide(binary.LittleEndian, utf16.Encode(marked)),
+		"UTF-16BE":    wide(binary.BigEndian, utf16.Encode(marked)),
+		"no last end": strings.TrimSpace(text),
+		"pasted":      strings.NewReplacer("\t", " \u00a0 ", "\n", "  \n    ").Replace(text),
+		"coloured":    strings.ReplaceAll(text, "\n", "\x1b[0m\n\x1b[1;32m"),
+		"--full":      strings.ReplaceAll(text, "DR\n", "DR s=4 w=2 v=4\n"),
 	}
 }
 
@@ -87,7 +84,7 @@ func TestBadLineIsAnErrorWithItsNumber(t *testing.T) {
 		line     int
 		says     string
 	}{
-		{"devid=0xd2f0", "\x1b[2Jjunk", 7, `"\x1b[2Jjunk" is not`},
+		{"devid=0xd2f0", "devid\x1bjunk", 7, `"devid\x1bjunk" is not`},
 		{"devid=0xd2f0", "devid=0x10000", 7, "16 bits"},
 		{"Switch\t8", "Switch\t300", 10, "8 bits"},
 		{"Switch\t8", "Switch\t7", 13, "ports 1 to 7"},

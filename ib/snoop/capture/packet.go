@@ -82,6 +82,16 @@ func unwrapERF(b []byte) (packet []byte, at time.Time) {
 	return b, at
 }
 
+// erfLosses returns how many packets the capturing device lost just before an ERF record. Records of some other links
+// use that field for a colour.
+func erfLosses(b []byte) uint64 {
+	const lossOffset, erfInfiniBandLink = 12, 25
+	if len(b) < erfSize || b[8]&^erfHasExtension != erfInfiniBand && b[8]&^erfHasExtension != erfInfiniBandLink {
+		return 0
+	}
+	return uint64(be.Uint16(b[lossOffset:]))
+}
+
 type content int
 
 const (

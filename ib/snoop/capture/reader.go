@@ -8,9 +8,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/bits"
 	"slices"
+	"time"
 
-	"github.com/gopacket/gopacket"
 	"github.com/gopacket/gopacket/layers"
 	"github.com/gopacket/gopacket/pcapgo"
 
@@ -35,11 +36,16 @@ type Reader struct {
 	pcap   *pcapgo.Reader // one of these two is set
 	pcapng *pcapgo.NgReader
 
-	queue   []snoop.Event  // read but not yet given: Gaps, and the MAD after them
-	dropped map[int]uint64 // by interface, so far
-	err     error          // what follows the queue
+	bigEndian bool // the pcapng file is
+
+	queue []snoop.Event // read but not yet given: Gaps, and the MAD after them
+	// dropped is what the Gaps so far stand for, by interface. An interface's statistics give a total, which includes the
+	// losses that its packets have told of.
+	dropped map[int]uint64
+	err     error // what follows the queue
 
 	packets, skipped, foreign, partial int
+	countsLosses                       bool
 }
 
 // NewReader starts reading pcap or pcapng, which may be gzipped.
@@ -63,6 +69,8 @@ func (r *Reader) open(from *bufio.Reader) error {
 	magic, err := from.Peek(4)
 	switch {
 	case string(magic) == pcapngMagic:
+		start, _ := from.Peek(12) // pcapgo reports a shorter file
+		r.bigEndian = bytes.HasSuffix(start, []byte("\x1a\x2b\x3c\x4d"))
 		r.pcapng, err = pcapgo.NewNgReader(&r.input, pcapgo.NgReaderOptions{
 			WantMixedLinkType:  true,
 			StatisticsCallback: r.noteLosses,
@@ -87,16 +95,23 @@ func (r *Reader) endSection([]pcapgo.NgInterface, pcapgo.NgSectionInfo) {
 func (r *Reader) noteLosses(id int, stats pcapgo.NgInterfaceStatistics) {
 	r.input.addText(stats.Comment)
 	total := stats.PacketsDropped
-	if total == pcapgo.NgNoValue64 || total <= r.dropped[id] {
+	if total == pcapgo.NgNoValue64 {
 		return
 	}
+	r.countsLosses = true
+	if total > r.dropped[id] {
+		r.addGap(id, total-r.dropped[id], stats.LastUpdate)
+	}
+}
+
+func (r *Reader) addGap(id int, lost uint64, at time.Time) {
 	if len(r.queue) < maxGaps {
 		r.queue = append(r.queue, snoop.Event{Kind: snoop.Gap})
 	}
 	gap := &r.queue[len(r.queue)-1]
-	gap.Time = stats.LastUpdate
-	gap.Lost += total - r.dropped[id]
-	r.dropped[id] = total
+	gap.Time = at
+	gap.Lost += lost
+	r.dropped[id] += lost
 }
 
 // Read gives the next MAD or Gap, and io.EOF after the last. A damaged file gives all that precedes the damage, and then
@@ -123,10 +138,15 @@ func (r *Reader) Read(e *snoop.Event) error {
 // Skipped is the number of packets so far that were not MADs.
 func (r *Reader) Skipped() int { return r.skipped }
 
+// CountsLosses reports whether the file so far has had any count of lost packets, be it 0. If not, as in a pcap file with
+// link type 247, the lack of Gaps says nothing.
+func (r *Reader) CountsLosses() bool { return r.countsLosses }
+
 func (r *Reader) readPacket() error {
 	var e snoop.Event
 	r.input.left = maxStep
-	data, link, err := r.next(&e)
+	p, err := r.next(&e)
+	data := p.data
 	err = cmp.Or(r.input.check(), err)
 	if errors.Is(err, io.EOF) {
 		return r.end()
@@ -134,8 +154,10 @@ func (r *Reader) readPacket() error {
 		return r.explain(err)
 	}
 	r.packets++
-	switch link {
+	switch p.link {
 	case linkERF:
+		r.countsLosses = true
+		p.lost = max(p.lost, erfLosses(data)) // a converted file may say it twice
 		packet, at := unwrapERF(data)
 		data = packet
 		if r.pcap != nil && !at.IsZero() {
@@ -148,6 +170,9 @@ func (r *Reader) readPacket() error {
 	if data == nil {
 		r.foreign++
 	}
+	if p.lost > 0 {
+		r.addGap(p.iface, p.lost, e.Time)
+	}
 	switch decodePacket(data, &e) {
 	case wholeMAD:
 		r.queue = append(r.queue, e)
@@ -159,25 +184,39 @@ func (r *Reader) readPacket() error {
 	return nil
 }
 
+// A record is a packet as the file has it.
+type record struct {
+	data  []byte
+	link  layers.LinkType
+	iface int
+	lost  uint64 // just before it
+}
+
 // next returns a packet, and puts in e what the file says about it.
-func (r *Reader) next(e *snoop.Event) (data []byte, link layers.LinkType, err error) {
-	var info gopacket.CaptureInfo
+func (r *Reader) next(e *snoop.Event) (record, error) {
 	if r.pcap != nil {
-		data, info, err = r.pcap.ZeroCopyReadPacketData()
+		data, info, err := r.pcap.ZeroCopyReadPacketData()
 		if errors.Is(err, io.EOF) && info.CaptureLength > 0 {
 			err = io.ErrUnexpectedEOF // right after a packet's header
 		}
 		e.Time = info.Timestamp
-		return data, r.pcap.LinkType(), err
+		return record{data: data, link: r.pcap.LinkType()}, err
 	}
 	data, info, opts, err := r.pcapng.ZeroCopyReadPacketDataWithOptions()
 	if err != nil {
-		return nil, 0, err
+		return record{}, err
 	}
 	iface, err := r.pcapng.Interface(info.InterfaceIndex)
 	e.Time, e.Port = info.Timestamp, iface.Name
 	applyOptions(&opts, e)
-	return data, iface.LinkType, err
+	p := record{data: data, link: iface.LinkType, iface: info.InterfaceIndex}
+	if opts.DropCount != nil {
+		p.lost, r.countsLosses = *opts.DropCount, true
+	}
+	if r.bigEndian { // pcapgo reads this option as little-endian in every file
+		p.lost = bits.ReverseBytes64(p.lost)
+	}
+	return p, err
 }
 
 // end is io.EOF, unless that would hide why MADs are missing.

@@ -3,6 +3,7 @@ package tool
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/output"
 	"github.com/madrigal-ib/madrigal/examples/internal/cli"
@@ -16,10 +17,31 @@ func (t *Tool) ReadNames() (err error) {
 		return nil
 	}
 	t.Names, err = cli.ReadFile(t.NameMap, topology.ReadNames)
+	var skipped topology.SkippedLines
+	if errors.As(err, &skipped) {
+		t.NoteSkipped(t.NameMap, skipped)
+		return nil
+	}
 	if err == nil && len(t.Names) == 0 {
 		t.Note("%s has no names in it", t.NameMap)
 	}
 	return err
+}
+
+// NoteSkipped names each line of a file that was not used.
+func (t *Tool) NoteSkipped(file string, lines topology.SkippedLines) {
+	for _, line := range lines {
+		t.Note("%s: skipped %v", file, line)
+	}
+}
+
+// ReadTopology reads a file as topology.Read does, and notes the lines that were skipped.
+func (t *Tool) ReadTopology(file string) (*topology.Graph, error) {
+	g, err := cli.ReadFile(file, topology.Read)
+	if g != nil {
+		t.NoteSkipped(file, g.Skipped)
+	}
+	return g, err
 }
 
 // NameOf applies --node-name-map.

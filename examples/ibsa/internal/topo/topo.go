@@ -38,7 +38,7 @@ func Run(ctx context.Context, t *tool.Tool) error {
 	var before *topology.Graph
 	if t.Diff != "" { // first, since a slip in its name should not wait for the subnet
 		var err error
-		before, err = cli.ReadFile(t.Diff, topology.Read)
+		before, err = t.ReadTopology(t.Diff)
 		if before == nil {
 			return err
 		} else if err != nil {
@@ -93,7 +93,7 @@ func checkTopo(t *tool.Tool) error {
 // graph returns nil, or a graph and an error only about its problems.
 func graph(ctx context.Context, t *tool.Tool) (*topology.Graph, error) {
 	if len(t.Args) == 1 {
-		return cli.ReadFile(t.Args[0], topology.Read)
+		return t.ReadTopology(t.Args[0])
 	}
 	ctx, cancel := t.Limited(ctx, 0)
 	defer cancel()
@@ -152,11 +152,11 @@ func printChanges(t *tool.Tool, changes []topology.Change) int {
 }
 
 func printProblems(t *tool.Tool, problems []topology.Problem) {
+	if !t.Out.JSON {
+		noteProblems(t, problems)
+		return
+	}
 	for _, p := range problems {
-		if !t.Out.JSON {
-			t.Note("%v", p)
-			continue
-		}
 		r := output.Row{{Name: "node_guid"}, {Name: "port_num"}, {"error", p.Err}}
 		if p.Port != nil {
 			r[0].Value, r[1].Value = p.Port.Node.GUID, p.Port.Number
@@ -165,18 +165,40 @@ func printProblems(t *tool.Tool, problems []topology.Problem) {
 	}
 }
 
+// noteProblems cuts the list of hidden ports short, since a tenant of a large fabric has thousands, all for one reason.
+func noteProblems(t *tool.Tool, problems []topology.Problem) {
+	const mostHidden = 5
+	hidden := 0
+	for _, p := range problems {
+		if errors.Is(p, topology.ErrHidden) {
+			hidden++
+			if hidden > mostHidden && !t.Verbose {
+				continue
+			}
+		}
+		t.Note("%v", p)
+	}
+	if hidden > mostHidden && !t.Verbose {
+		t.Note("a partition hides %d more, which -v lists", hidden-mostHidden)
+	}
+}
+
+// planeOf counts from 1, and is 0 for an ordinary port.
+func planeOf(p *topology.Port) int { return slices.Index(p.Planes(), p) + 1 }
+
 func topoNodeRow(n *topology.Node) output.Row {
 	ports := []any{}
 	for _, p := range n.Ports {
 		ports = append(ports, output.Row{
 			{"port_num", p.Number}, {"port_guid", output.Known(p.GUID)}, {"lid", output.Known(p.LID)}, {"lmc", output.OnlyIf(p.LID != 0, p.LMC)},
-			{"state", output.Known(p.State)}, {"phys_state", output.Known(p.PhysState)},
+			{"state", output.Known(p.State)}, {"phys_state", output.Known(p.PhysState)}, {"plane", output.Known(planeOf(p))},
 		})
 	}
 	return output.Row{
 		{"node_guid", n.GUID}, {"node_type", n.Type}, {"name", n.Name}, {"node_description", n.Description},
 		{"system_image_guid", output.Known(n.SystemImageGUID)}, {"vendor_id", output.OnlyIf(n.VendorID != 0, output.Hex(uint64(n.VendorID), 24))},
 		{"device_id", output.OnlyIf(n.DeviceID != 0, output.Hex(uint64(n.DeviceID), 16))}, {"num_ports", n.NumPorts}, {"ports", ports},
+		{"aggregation_node", n.IsAggregationNode()},
 	}
 }
 
@@ -187,9 +209,11 @@ func cableRow(c *topology.Cable) output.Row {
 	var best, degraded any
 	if c.Best.Gbps() != 0 && c.Link.Gbps() != 0 {
 		best, degraded = c.Best, c.Degraded()
+	} else if c.Inactive() {
+		degraded = true
 	}
 	return slices.Concat(end("from_", c.A), end("to_", c.B), output.Row{
-		{"state", output.Known(min(c.A.State, c.B.State))}, {"link", output.Known(c.Link)}, {"lanes", output.Known(c.Link.Lanes)},
+		{"state", output.Known(c.State())}, {"link", output.Known(c.Link)}, {"lanes", output.Known(c.Link.Lanes)},
 		{"speed", output.Known(c.Link.Speed)}, {"rate", output.Known(c.Link.Gbps())}, {"best_link", best}, {"degraded", degraded},
 	})
 }
@@ -197,7 +221,7 @@ func cableRow(c *topology.Cable) output.Row {
 var cableLayout = output.Layout{
 	Kind: "cable", Columns: "from_lid from_port to_lid to_port state link could_be from_name to_name",
 	Brief: func(r output.Row) output.Row {
-		if r.Get("degraded") == true {
+		if r.Get("degraded") == true && r.Get("best_link") != r.Get("link") {
 			return output.Row{{"could_be", r.Get("best_link")}}
 		}
 		return nil

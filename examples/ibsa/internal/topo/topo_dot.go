@@ -107,7 +107,7 @@ func attachment(n *topology.Node) string {
 		if p.Cable == nil {
 			continue
 		}
-		if n.Type != mad.NodeCA || p.Peer().Node.Type != mad.NodeSwitch || p.Cable.Degraded() {
+		if n.Type != mad.NodeCA || n.IsAggregationNode() || p.Peer().Node.Type != mad.NodeSwitch || p.Cable.Degraded() {
 			return ""
 		}
 		cables = append(cables, fmt.Sprint(p.Peer().Node.GUID, " ", p.Cable.Link))
@@ -116,13 +116,13 @@ func attachment(n *topology.Node) string {
 	return strings.Join(cables, " ")
 }
 
-// rowsOf gives each switch its distance from the leaves, plus 1. A spine often has an adapter or two, for management or
-// inside itself, so a switch is a leaf only if it has at least a quarter as many as the fullest.
+// rowsOf gives each switch its distance from the leaves, plus 1. A spine often has a host or two, for management, so
+// a switch is a leaf only if it has at least a quarter as many as the fullest. Aggregation nodes are no hosts.
 func rowsOf(g *topology.Graph) map[*topology.Node]int {
 	adapters, most := map[*topology.Node]int{}, 1
 	for _, c := range g.Cables {
 		for _, p := range []*topology.Port{c.A, c.B} {
-			if p.Node.Type == mad.NodeSwitch && p.Peer().Node.Type != mad.NodeSwitch {
+			if p.Node.Type == mad.NodeSwitch && p.Peer().Node.Type != mad.NodeSwitch && !p.Peer().Node.IsAggregationNode() {
 				adapters[p.Node]++
 				most = max(most, adapters[p.Node])
 			}
