@@ -70,6 +70,8 @@ func simulate(t *testing.T, args string, story func(*testing.T, *world)) {
 
 func (w *world) Open(string) (mad.Port, error) { return w.Port(here), nil }
 
+func (w *world) PKeys(umad.PortInfo) ([]mad.PKey, error) { return []mad.PKey{mad.DefaultPKey}, nil }
+
 func (w *world) Counters(umad.PortInfo) (c mad.Counts, _ error) {
 	c.Set(mad.PortRcvData, 1000, 64)
 	return c, nil

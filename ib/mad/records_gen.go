@@ -118,6 +118,37 @@ func (r *ClassPortInfo) Fields() []Field {
 }
 
 // Size returns the length of r on the wire.
+func (r *LinearForwardingTable) Size() int { return 64 }
+
+// Attr returns the attribute that carries r.
+func (r *LinearForwardingTable) Attr() AttrID { return AttrLinearForwardingTable }
+
+// Decode reads r from the start of b.
+func (r *LinearForwardingTable) Decode(b []byte) error {
+	if len(b) < 64 {
+		return genShort("LinearForwardingTable", len(b), 64)
+	}
+	r.Ports = [64]byte(b[0:64])
+	return nil
+}
+
+// Encode writes r over the start of b. If a value does not fit its field, it fails and writes nothing.
+func (r *LinearForwardingTable) Encode(b []byte) error {
+	if len(b) < 64 {
+		return genShort("LinearForwardingTable", len(b), 64)
+	}
+	*(*[64]byte)(b[0:64]) = r.Ports
+	return nil
+}
+
+// Fields lists the fields of r in wire order.
+func (r *LinearForwardingTable) Fields() []Field {
+	return []Field{
+		{Name: "Ports", Value: r.Ports, Offset: 0, Bits: 512},
+	}
+}
+
+// Size returns the length of r on the wire.
 func (r *PortCounters) Size() int { return 44 }
 
 // Attr returns the attribute that carries r.

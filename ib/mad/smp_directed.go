@@ -59,18 +59,23 @@ func (c *DirectedClient) SwitchInfo(ctx context.Context, to Route) (info SwitchI
 func (c *DirectedClient) Close() error { return c.getter.client.Close() }
 
 func (c *DirectedClient) get(ctx context.Context, what string, to Route, attr attribute, port uint8) error {
+	if port != 0 {
+		what = fmt.Sprint(what, " of port ", port)
+	}
+	return c.getPart(ctx, what, to, attr, uint32(port))
+}
+
+// getPart fetches the part of an attribute that the modifier selects.
+func (c *DirectedClient) getPart(ctx context.Context, what string, to Route, attr attribute, modifier uint32) error {
 	err := to.check()
 	if err == nil {
-		err = c.getter.exchange(ctx, Request{To: Addr{LID: PermissiveLID}, Method: MethodGet, AttrMod: uint32(port)}, to, attr)
+		err = c.getter.exchange(ctx, Request{To: Addr{LID: PermissiveLID}, Method: MethodGet, AttrMod: modifier}, to, attr)
 	}
 	if err == nil {
 		return nil
 	}
 	if errors.Is(err, ErrTimeout) {
 		err = fmt.Errorf("%w; check the cables on the way, and the M_Key if the subnet uses one", err)
-	}
-	if port != 0 {
-		what = fmt.Sprint(what, " of port ", port)
 	}
 	return &OpError{Op: fmt.Sprintf("get %s by route %v", what, to), Port: c.getter.port.Name(), Err: err}
 }

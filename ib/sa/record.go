@@ -33,6 +33,8 @@ func NewRecord(attr mad.AttrID) Record {
 		return new(PortInfoRecord)
 	case AttrSwitchInfoRecord:
 		return new(SwitchInfoRecord)
+	case AttrLinearForwardingTableRecord:
+		return new(LinearForwardingTableRecord)
 	case AttrSMInfoRecord:
 		return new(SMInfoRecord)
 	case AttrLinkRecord:

@@ -12,6 +12,70 @@ import (
 )
 
 // Size returns the length of r on the wire.
+func (r *LinearForwardingTableRecord) Size() int { return 72 }
+
+// Attr returns the attribute that carries r.
+func (r *LinearForwardingTableRecord) Attr() mad.AttrID { return AttrLinearForwardingTableRecord }
+
+// Decode reads r from the start of b.
+func (r *LinearForwardingTableRecord) Decode(b []byte) error {
+	if len(b) < 72 {
+		return genShort("LinearForwardingTableRecord", len(b), 72)
+	}
+	r.Table.Ports = [64]byte(b[8:72])
+	w0 := genGet64(b[0:8])
+	r.LID = mad.LID(w0 >> 48)
+	r.BlockNum = uint16(w0 >> 32)
+	return nil
+}
+
+// Encode writes r over the start of b. If a value does not fit its field, it fails and writes nothing.
+func (r *LinearForwardingTableRecord) Encode(b []byte) error {
+	if len(b) < 72 {
+		return genShort("LinearForwardingTableRecord", len(b), 72)
+	}
+	*(*[64]byte)(b[8:72]) = r.Table.Ports
+	genPut64(b[0:8], uint64(r.LID)<<48|uint64(r.BlockNum)<<32)
+	return nil
+}
+
+// Fields lists the fields of r in wire order.
+func (r *LinearForwardingTableRecord) Fields() []mad.Field {
+	return []mad.Field{
+		{Name: "LID", Value: r.LID, Offset: 0, Bits: 16},
+		{Name: "BlockNum", Value: r.BlockNum, Offset: 16, Bits: 16},
+		{Name: "Table.Ports", Value: r.Table.Ports, Offset: 64, Bits: 512},
+	}
+}
+
+// Mask returns the component mask of the fields that are not zero, and of those that zeroes point at.
+func (r *LinearForwardingTableRecord) Mask(zeroes ...any) (uint64, error) {
+	var mask uint64
+	if r.LID != 0 {
+		mask |= 0x1
+	}
+	if r.BlockNum != 0 {
+		mask |= 0x2
+	}
+	if r.Table.Ports != (LinearForwardingTableRecord{}).Table.Ports {
+		mask |= 0x8
+	}
+	for i, z := range zeroes {
+		switch z {
+		case &r.LID:
+			mask |= 0x1
+		case &r.BlockNum:
+			mask |= 0x2
+		case &r.Table.Ports:
+			mask |= 0x8
+		default:
+			return 0, genNotAField("LinearForwardingTableRecord", i)
+		}
+	}
+	return mask, nil
+}
+
+// Size returns the length of r on the wire.
 func (r *Header) Size() int { return 32 }
 
 // Decode reads r from the start of b.

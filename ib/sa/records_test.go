@@ -19,7 +19,7 @@ import (
 func allCodecs() []codec {
 	all := []codec{
 		new(sa.Header), new(sa.PortChange), new(mad.NodeInfo), new(mad.NodeDescription), new(mad.PortInfo),
-		new(mad.SwitchInfo), new(mad.SMInfo), new(mad.PortCounters), new(mad.PortCountersExtended),
+		new(mad.SwitchInfo), new(mad.LinearForwardingTable), new(mad.SMInfo), new(mad.PortCounters), new(mad.PortCountersExtended),
 	}
 	for attr := range mad.AttrID(0x100) {
 		if rec := sa.NewRecord(attr); rec != nil {

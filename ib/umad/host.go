@@ -9,6 +9,8 @@ type Host interface {
 	Ports() ([]PortInfo, error)
 	// Open is as the function [Open].
 	Open(name string) (mad.Port, error)
+	// PKeys is as [PortInfo.PKeys].
+	PKeys(PortInfo) ([]mad.PKey, error)
 	// Counters is as [PortInfo.Counters].
 	Counters(PortInfo) (mad.Counts, error)
 	// HWCounters is as [PortInfo.HWCounters].
@@ -21,6 +23,7 @@ func ThisHost() Host { return system{} }
 type system struct{}
 
 func (system) Ports() ([]PortInfo, error)                       { return Ports() }
+func (system) PKeys(p PortInfo) ([]mad.PKey, error)             { return p.PKeys() }
 func (system) Counters(p PortInfo) (mad.Counts, error)          { return p.Counters() }
 func (system) HWCounters(p PortInfo) (map[string]uint64, error) { return p.HWCounters() }
 

@@ -71,6 +71,8 @@ func (f *Fabric) subnetAttr(n *node, id mad.AttrID, mod uint32) (encoder, mad.St
 		return f.mellanoxPortInfo(n, mod)
 	case id == mad.AttrSwitchInfo && n.link == nil:
 		return f.switchInfo(n), 0
+	case id == mad.AttrLinearForwardingTable && n.link == nil:
+		return f.forwardingAttr(n, mod)
 	case id == mad.AttrSMInfo && f.sm != nil && f.sm.node == n && !f.sm.paused:
 		return f.sm.info(), 0
 	}
@@ -131,6 +133,9 @@ func (f *Fabric) portInfo(n *node, port uint8) *mad.PortInfo {
 		info.GIDPrefix, info.LID, info.LMC, info.MasterSMLID = f.prefix, n.lid, n.lmc, n.smLID
 		info.CapabilityMask, info.GUIDCap, info.SubnetTimeOut = capExtendedSpeeds|capClientRereg, 1, packetLifeTime
 		announceXDR(info, n.device)
+	}
+	if f.pulled[l] {
+		info.PortState = mad.PortDown
 	}
 	if info.PortState != mad.PortDown {
 		info.PortPhysicalState = physLinkUp

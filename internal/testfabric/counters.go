@@ -84,7 +84,7 @@ func (f *Fabric) counted(n *node, port uint8) counters {
 		far := f.farEnd(l)
 		return counters{sent: far.received, received: far.sent, linkDowns: far.linkDowns}
 	}
-	return counters{}
+	return counters{linkDowns: f.pulls[n.device.link(port)]}
 }
 
 type counterAttr interface {

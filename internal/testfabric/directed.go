@@ -50,7 +50,7 @@ func (f *Fabric) followRoute(at *node, smp []byte) *node {
 	smp[returnPathStart] = at.portNum()
 	for hop := 1; hop <= hops; hop++ {
 		l := at.device.link(smp[initialPathStart+hop])
-		if l == nil || at.link != nil && (hop > 1 || l != at.link) || !at.linked() || !f.farEnd(l).linked() {
+		if l == nil || at.link != nil && (hop > 1 || l != at.link) || f.pulled[l] || !at.linked() || !f.farEnd(l).linked() {
 			return nil
 		}
 		at, smp[returnPathStart+hop] = f.farEnd(l), l.PeerPort

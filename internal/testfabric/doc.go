@@ -8,6 +8,6 @@
 // A node is one port of an adapter, and nodes are numbered from 0. Naming a node that does not exist is a mistake in
 // the test, and panics like an index out of range.
 //
-// Only directed routes follow the cables: by LID, any two active ports reach each other. There are no M_Keys,
+// By LID any two active ports reach each other, unless SetCable or SetRoute has broken the way. There are no M_Keys,
 // alias GUIDs, standby SMs, or multicast traffic. A message of several segments travels whole, as one Entry.
 package testfabric

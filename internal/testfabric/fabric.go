@@ -104,6 +104,9 @@ type Fabric struct {
 	mlidsUsed int            // how far through the MLIDs the last SM got
 	saOptions saOptions
 	multicast multicastRoutes
+	routing   routing
+	pulled    map[*Link]bool   // both ends of each cable that SetCable has out, but for an adapter's only cable
+	pulls     map[*Link]uint64 // how often each was pulled
 }
 
 // New makes a fabric whose ports are all active, with the SM on node 0. It panics if cfg.Validate fails.
@@ -120,6 +123,8 @@ func New(cfg Config) *Fabric {
 		start:   time.Now(),
 		byGUID:  map[mad.GUID]*node{},
 		byLID:   map[mad.LID]*node{},
+		pulled:  map[*Link]bool{},
+		pulls:   map[*Link]uint64{},
 		rand:    rand.New(rand.NewPCG(cfg.Seed, 0)),
 		prefix:  DefaultPrefix,
 		traffic: traffic{limit: cmp.Or(cfg.LogLimit, 1<<16), counts: map[Kind]int{}},

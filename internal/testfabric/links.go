@@ -15,15 +15,22 @@ func validLink(l mad.Link) bool { return widthBits[l.Lanes] != 0 && l.Gbps() != 
 
 func rateOf(l mad.Link) sa.Rate { return fastestRate(int(l.Gbps() * 1000)) }
 
+// findNode takes the GUID of a port or of a device.
+func (f *Fabric) findNode(guid mad.GUID) (*node, error) {
+	if n := f.byGUID[guid]; n != nil {
+		return n, nil
+	}
+	if i := slices.IndexFunc(f.nodes, func(n *node) bool { return n.device.GUID == guid }); i >= 0 {
+		return f.nodes[i], nil
+	}
+	return nil, fmt.Errorf("no node or port has GUID %v", guid)
+}
+
 // findPort returns the node that owns a port. The GUID is its device's, or that of any of the device's ports.
 func (f *Fabric) findPort(guid mad.GUID, port uint8) (*node, *Link, error) {
-	n := f.byGUID[guid]
-	if n == nil {
-		i := slices.IndexFunc(f.nodes, func(n *node) bool { return n.device.GUID == guid })
-		if i < 0 {
-			return nil, nil, fmt.Errorf("no node or port has GUID %v", guid)
-		}
-		n = f.nodes[i]
+	n, err := f.findNode(guid)
+	if err != nil {
+		return nil, nil, err
 	}
 	l := n.device.link(port)
 	if l == nil {

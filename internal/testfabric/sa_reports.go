@@ -60,11 +60,14 @@ func (sm *subnetManager) portTrap(trap uint16, subject *node) {
 
 // linkTrap is the trap 128 of the switch at the other end of a port's cable.
 func (sm *subnetManager) linkTrap(port *node) {
-	const urgent = 1
-	s := port.uplink
-	if s == nil {
-		return
+	if port.uplink != nil {
+		sm.switchTrap(port.uplink)
 	}
+}
+
+// switchTrap is a switch's trap 128.
+func (sm *subnetManager) switchTrap(s *node) {
+	const urgent = 1
 	n := sa.Notice{
 		IsGeneric: true, Type: urgent, ProducerType: uint32(mad.NodeSwitch), Trap: sa.TrapLinkChanged,
 		IssuerLID: s.lid, IssuerGID: sm.fabric.gid(s),

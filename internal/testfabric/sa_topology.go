@@ -19,6 +19,8 @@ func (sm *subnetManager) queryTopology(r *request) {
 		describe = sm.linkRecords
 	case sa.AttrSwitchInfoRecord:
 		describe = sm.switchRecords
+	case sa.AttrLinearForwardingTableRecord:
+		describe = sm.forwardingRecords
 	case sa.AttrSMInfoRecord:
 		describe = sm.smRecords
 	case sa.AttrGUIDInfoRecord:
@@ -89,7 +91,7 @@ func (sm *subnetManager) portRecords(r *request, n *node) (recs []sa.Record) {
 func (sm *subnetManager) linkRecords(r *request, n *node) (recs []sa.Record) {
 	for i := range n.device.Links {
 		l := &n.device.Links[i]
-		if far := sm.fabric.farEnd(l); n.owns(l) && far.known && sm.fabric.showsCable(r.from, n, l) {
+		if far := sm.fabric.farEnd(l); n.owns(l) && far.known && !sm.fabric.pulled[l] && sm.fabric.showsCable(r.from, n, l) {
 			recs = append(recs, &sa.LinkRecord{FromLID: n.lid, FromPort: l.Port, ToPort: l.PeerPort, ToLID: far.lid})
 		}
 	}

@@ -138,6 +138,9 @@ func (f *Fabric) ResumeSM() {
 }
 
 func (sm *subnetManager) sweep(opts []SMOption) {
+	if !sm.paused {
+		sm.fabric.reroute()
+	}
 	for _, n := range sm.fabric.nodes {
 		sm.visit(n, opts)
 	}
@@ -148,7 +151,7 @@ func (sm *subnetManager) visit(n *node, opts []SMOption) {
 	if sm.paused {
 		return
 	}
-	reachable := n.linked() && sm.node.linked()
+	reachable := n.linked() && sm.node.linked() && sm.fabric.connected(sm.node, n)
 	if n.known && (!reachable || n.state != mad.PortActive) {
 		sm.lose(n)
 	}

@@ -64,7 +64,7 @@ func (f *Fabric) admits(fl *flight) bool {
 	switch {
 	case fl.Class == mad.ClassDirectedSMP:
 		return fl.stillDirected()
-	case n == nil || f.byLID[a.LID] != n || !fl.passes(n):
+	case n == nil || f.byLID[a.LID] != n || !fl.passes(n) || !f.carries(fl.from, a.LID):
 		return false
 	case fl.FromQPN == 0:
 		return a.QPN == 0

@@ -1,0 +1,19 @@
+package mad
+
+// Since returns what each counter has counted since an earlier reading of the same port.
+//
+// A counter that either reading lacks is absent. A counter that has stopped at its largest value stays Saturated,
+// because what it missed is unknown. A counter that has gone down was reset meanwhile, and gives its count since then.
+func (c Counts) Since(earlier Counts) (counted Counts) {
+	for counter, now := range c.All() {
+		before, present := earlier.Get(counter).Value()
+		switch {
+		case !present:
+		case now.Saturated() || now.value < before:
+			counted.Set(counter, now.value, now.Bits())
+		default:
+			counted.Set(counter, now.value-before, now.Bits())
+		}
+	}
+	return counted
+}
