@@ -1,7 +1,8 @@
 // Package acm answers the path lookups of a host's other programs from path caches, as the daemon ibacm does.
 //
-// A [Server] has two ways in. The kernel asks over netlink, for rdma_cm, IPoIB and SRP. librdmacm and ib_acme ask over
-// Unix sockets. Whenever the Server has no answer that it is sure of, it says so, and the kernel asks the SA itself.
+// A [Server] has two ways in. The kernel asks over netlink, for rdma_cm. librdmacm and ib_acme ask over Unix sockets.
+// Whenever the Server has no answer that it is sure of, it says so, and the kernel asks the SA itself. It always leaves
+// IPoIB to the SA, because IPoIB would keep a wrong path for good.
 //
 //	server, err := acm.Start(ctx, acm.Config{Kernel: true})
 //	if err != nil {

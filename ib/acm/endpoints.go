@@ -111,7 +111,7 @@ func (c *client) appendCounters(reply []byte, h *header, entries []byte) ([]byte
 	var hits, misses, failures uint64
 	for _, p := range ports {
 		for _, n := range []Lookups{p.kernel.load(), p.socket.load()} {
-			hits, misses, failures = hits+n.Hits, misses+n.Misses, failures+n.Failures
+			hits, misses, failures = hits+n.Hits, misses+n.Misses, failures+n.Failures+n.Declined
 		}
 	}
 	failures += unplaced

@@ -54,7 +54,7 @@ func simulate(t *testing.T, story func(t *testing.T, w *world)) {
 		require.NoError(t, os.WriteFile(w.hosts, []byte("near "+w.GID(near).String()+"\nfar "+w.GID(far).String()), 0o600))
 		w.server.kernel = newKernelService(w.server, w.kernel, 1)
 		w.server.socket = newSocketService(w.server, &Config{SocketDir: dir, HostsFile: w.hosts})
-		w.server.Add(w.client, nil)
+		w.server.Add(w.client, func() error { return nil })
 		t.Cleanup(func() { require.NoError(t, w.server.Close()) })
 		story(t, w)
 	})

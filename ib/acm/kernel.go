@@ -144,11 +144,27 @@ func (k *kernelService) resolve(h netlink.Header, request []byte) {
 		k.reply(h, nil)
 		return
 	}
-	path, err := p.paths.Resolve(fromMemory, lookup.query)
+	if !isCorrectable(&lookup.query) {
+		p.kernel.declined.Add(1)
+		k.reply(h, nil)
+		return
+	}
+	path, err := p.resolve(fromMemory, lookup.query)
 	if !errors.Is(err, context.Canceled) || !k.wait(h, p, lookup.query) {
 		p.kernel.count(false, err)
 		k.answer(h, &path, err)
 	}
+}
+
+// rdma_cm's service IDs are a port space followed by a port number. These port spaces are for datagrams.
+const portSpaceIPoIB, portSpaceUDP = 0x0002, 0x0111
+
+// isCorrectable reports whether the asker is a connection of rdma_cm, which shows a wrong path by repeating its REQ and
+// asks again at its next attempt. IPoIB and rdma_cm's datagram users keep their answer, and lose packets silently.
+// SRP is left out with IPoIB, as the only other asker for one way: it asks too rarely to gain from a cache.
+func isCorrectable(q *sa.PathQuery) bool {
+	space := q.ServiceID >> 16
+	return !q.OneWay && space != portSpaceIPoIB && space != portSpaceUDP
 }
 
 // wait answers in the background, and reports whether there was room for that.
@@ -162,7 +178,7 @@ func (k *kernelService) wait(h netlink.Header, p *port, q sa.PathQuery) bool {
 		defer func() { <-k.waits }()
 		ctx, cancel := context.WithTimeout(k.server.ctx, patience)
 		defer cancel()
-		path, err := p.paths.Resolve(ctx, q)
+		path, err := p.resolve(ctx, q)
 		p.kernel.count(true, err)
 		k.answer(h, &path, err)
 	})

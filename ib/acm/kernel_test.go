@@ -18,6 +18,7 @@ import (
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/sa"
+	"github.com/madrigal-ib/madrigal/internal/testfabric"
 )
 
 // A fakeKernel is the other end of a kernelLink.
@@ -130,6 +131,84 @@ func TestTheKernelsLookupsShareAQuery(t *testing.T) {
 		w.Event(near, mad.EventClientReregister)
 		pass(time.Millisecond)
 		assert.EqualValues(t, 99, w.askKernel(w.request(w.GID(far), nil)), "a stale path is not served")
+	})
+}
+
+func TestAskersThatWouldKeepAWrongPathAreLeftToTheSA(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		forService := func(id uint64) []byte {
+			return w.request(w.GID(far), func(a *netlink.AttributeEncoder) { a.Uint64(0x2003, id) })
+		}
+		require.Equal(t, w.LID(far), w.askKernel(forService(0x01061b58)), "a connection")
+		ipoib := w.request(w.GID(far), func(a *netlink.AttributeEncoder) { a.Uint8(0x2006, 0) })
+		ipoib[65] = useOneWay
+		began := time.Now()
+		for _, request := range [][]byte{ipoib, forService(0x01111b58), forService(0x00021b58)} {
+			assert.Zero(t, w.askKernel(request))
+		}
+		assert.Zero(t, time.Since(began))
+		assert.Equal(t, 1, w.pathQueries())
+		assert.Equal(t, Lookups{Misses: 1, Declined: 3}, w.counts().Kernel)
+	})
+}
+
+func TestNobodyGetsAPathFromBeforeAPortEvent(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		request, c := w.request(w.GID(far), nil), w.dial(tool)
+		require.NotZero(t, w.askKernel(request))
+		w.SetFaults(testfabric.Faults{Loss: 1, Class: mad.ClassSA, Attr: sa.AttrPathRecord})
+		require.NoError(t, w.SetLID(far, 99))
+		w.Event(near, mad.EventClientReregister)
+		pass(time.Millisecond)
+		for range 20 {
+			require.Zero(t, w.askKernel(request))
+			require.NotZero(t, c.status(w.byGID(far)))
+		}
+		w.SetFaults(testfabric.Faults{})
+		pass(time.Minute)
+		assert.EqualValues(t, 99, w.askKernel(request))
+	})
+}
+
+func TestNoLookupGivesAPathFromALIDThatThePortHasLost(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		paths := w.client.Paths()
+		lookups := map[string]func() (sa.PathRecord, error){
+			"ByGID":   func() (sa.PathRecord, error) { return paths.ByGID(t.Context(), w.GID(far), 0) },
+			"ByLID":   func() (sa.PathRecord, error) { return paths.ByLID(t.Context(), w.LID(far), 0) },
+			"Resolve": func() (sa.PathRecord, error) { return paths.Resolve(t.Context(), sa.PathQuery{DGID: w.GID(3)}) },
+		}
+		w.SetFaults(testfabric.Faults{Delay: 600 * time.Millisecond})
+		for _, lid := range []mad.LID{98, 99} {
+			require.NoError(t, w.SetLID(near, lid))
+			pass(time.Second)
+			for name, lookUp := range lookups {
+				path, err := lookUp()
+				require.NoError(t, err, name)
+				assert.Equal(t, lid, path.SLID, name)
+			}
+		}
+	})
+}
+
+func TestWithoutHealingAWrongPathLastsFiveSeconds(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		var whyNot error
+		w.server.Add(w.client, func() error { return whyNot })
+		request, c := w.request(w.GID(far), nil), w.dial(tool)
+		old := w.askKernel(request)
+		require.NoError(t, w.SetLID(far, 98))
+		pass(time.Minute)
+		require.Equal(t, old, w.askKernel(request), "healing would correct it")
+
+		whyNot = errors.New("no eBPF")
+		assert.EqualValues(t, 98, w.askKernel(request))
+		require.NoError(t, w.SetLID(far, 99))
+		pass(4 * time.Second)
+		assert.EqualValues(t, 98, w.askKernel(request), "a burst of connections still shares a query")
+		pass(2 * time.Second)
+		path, _, _ := c.resolve(w.byGID(far))
+		assert.EqualValues(t, 99, path.DLID)
 	})
 }
 

@@ -13,46 +13,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/madrigal-ib/madrigal/ib/acm"
 	"github.com/madrigal-ib/madrigal/internal/testfabric/lab"
 )
 
 func ping(t *testing.T, address string) {
 	run(t, inNode(here, "ping", "-c", "1", "-w", "30", address)...)
-}
-
-// forgetPaths makes IPoIB drop its paths and neighbours at both ends. It needs the SM, to join its groups again.
-// Both go down first, or one's late ARP probe would have the other look its path up again.
-func forgetPaths(t *testing.T) {
-	nodes := []int{here, steady}
-	for _, state := range []string{"down", "up"} {
-		for _, node := range nodes {
-			run(t, inNode(node, "ip", "link", "set", fmt.Sprintf("ib%d", node), state)...)
-		}
-	}
-	for _, node := range nodes {
-		name := fmt.Sprintf("ib%d", node)
-		lab.Await(t, name, func() bool { return strings.Contains(run(t, inNode(node, "ip", "link", "show", name)...), "LOWER_UP") })
-	}
-}
-
-func TestLabIPoIBPingsWhileTheSMIsPaused(t *testing.T) {
-	lab.Require(t)
-	forgetPaths(t)
-	resume := lab.PauseSM(t)
-	fail(t, inNode(here, "ping", "-c", "1", "-w", "2", ip(steady))...)
-	resume()
-
-	agent := startAgentWithoutEBPF(t, "--all-ports", "--serve-paths")
-	forgetPaths(t)
-	ping(t, ip(steady))
-	forgetPaths(t)
-	before := portStats(t, here).Kernel
-	lab.PauseSM(t)
-	ping(t, ip(steady))
-	after := portStats(t, here)
-	assert.Greater(t, after.Kernel.Hits, before.Hits, "from %+v to %+v", before, after)
-	stop(t, agent)
 }
 
 func TestLabSocketServesLibrdmacm(t *testing.T) {
@@ -226,7 +191,7 @@ func TestLabWithQoSEachAnswerIsTheSAs(t *testing.T) {
 	served := ask(questions)
 	after := portStats(t, here).Kernel
 	assert.GreaterOrEqual(t, after.Hits-before.Hits, uint64(len(questions)))
-	assert.Equal(t, acm.Lookups{Hits: after.Hits, Misses: after.Misses, Failures: before.Failures}, after)
+	assert.Equal(t, before.Failures, after.Failures)
 	assert.Contains(t, run(t, "ib_acme", "-f", "g", "-d", lab.GID(moved).String(), "-v"), "success", "ib_acme is still answered")
 	stop(t, agent)
 

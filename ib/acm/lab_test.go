@@ -120,14 +120,14 @@ func TestLabAThousandConnectionsCostThreeQueriesAndIdlenessNone(t *testing.T) {
 	time.Sleep(7 * time.Second) // every periodic job of the agent has run
 	assert.Empty(t, trace.take())
 
-	t.Log("with the SM paused, known destinations still connect, even once they are stale")
+	t.Log("with the SM paused, known destinations still connect, until a port event puts them in doubt")
 	resume := lab.PauseSM(t)
 	connect("30")
 	lab.Event(t, here, "pkey_change")
-	lab.Await(t, "a stale path to be served", func() bool {
-		run(t, probe(t, "connect", gid(here), gid(2))...)
-		return portStats(t, here).Cache.ServedStale > 0
+	lab.Await(t, "a lookup to be left to the kernel", func() bool {
+		return start(t, probe(t, "route", gid(here), gid(2))...).Wait() != nil
 	})
+	assert.EqualValues(t, 1, portStats(t, here).Kernel.Failures)
 	resume()
 	stop(t, agent)
 }

@@ -175,7 +175,7 @@ func (p *port) find(ctx context.Context, wanted *sa.PathRecord, askSA bool) (sa.
 		Reversible: wanted.Reversible, NumbPath: wanted.NumbPath,
 	}
 	if !askSA && *wanted == covered && (q.DGID.IsZero() || q.DLID == 0) {
-		return p.paths.Resolve(ctx, q)
+		return p.resolve(ctx, q)
 	}
 	path := *wanted
 	path.Reversible, path.NumbPath = true, cmp.Or(path.NumbPath, 1)

@@ -2,6 +2,8 @@ package acm
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"slices"
 	"strconv"
 	"strings"
@@ -23,6 +25,28 @@ type port struct {
 	kernel, socket lookupCounters
 
 	lastView atomic.Pointer[view]
+}
+
+// unwatchedAge is the greatest age of an answer while nothing corrects the cache. It is about the time that healing
+// takes to notice a stalled connection, so a new attempt gets the right path as soon either way.
+const unwatchedAge = 5 * time.Second
+
+var errNoHealing = errors.New("nothing watches for failed connections")
+
+// whyNoHealing is nil while failed connections correct the cache.
+func (p *port) whyNoHealing() error {
+	if p.healing == nil {
+		return errNoHealing
+	}
+	return p.healing()
+}
+
+// resolve is the only way to the cache's paths.
+func (p *port) resolve(ctx context.Context, q sa.PathQuery) (sa.PathRecord, error) {
+	if p.whyNoHealing() != nil {
+		q.MaxAge = unwatchedAge
+	}
+	return p.paths.Resolve(ctx, q)
 }
 
 // byName puts mlx5_2 before mlx5_10.
@@ -75,7 +99,7 @@ func (p *port) readPartitions() (keys []mad.PKey) {
 	return keys
 }
 
-type lookupCounters struct{ hits, misses, failures atomic.Uint64 }
+type lookupCounters struct{ hits, misses, failures, declined atomic.Uint64 }
 
 func (c *lookupCounters) count(waited bool, err error) {
 	switch {
@@ -89,5 +113,5 @@ func (c *lookupCounters) count(waited bool, err error) {
 }
 
 func (c *lookupCounters) load() Lookups {
-	return Lookups{Hits: c.hits.Load(), Misses: c.misses.Load(), Failures: c.failures.Load()}
+	return Lookups{Hits: c.hits.Load(), Misses: c.misses.Load(), Failures: c.failures.Load(), Declined: c.declined.Load()}
 }

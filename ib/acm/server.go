@@ -135,8 +135,9 @@ func (s *Server) listen(ctx context.Context, cfg *Config) (err error) {
 // Add has the Server answer for c's port, in place of any Client that it had for that port. c stays the caller's, to
 // close after Remove or Close.
 //
-// healing only informs [Stats]. It returns nil while failed connections correct c's cache, and else the reason why they
-// do not, as the Err method of a snoop.Feed does. If it is nil, nothing corrects the cache.
+// healing returns nil while failed connections correct c's cache, and else the reason why they do not, as the Err method
+// of a snoop.Feed does. It is called for each lookup, and must not block. If it is nil, nothing corrects the cache.
+// While nothing does, the Server gives no path that is more than 5 s old.
 func (s *Server) Add(c Client, healing func() error) {
 	added := &port{Port: c.Port(), sa: c.SA(), paths: c.Paths(), healing: healing}
 	s.mu.Lock()

@@ -116,12 +116,6 @@ func TestLibrdmacmGetsNoPathFromAnSAThatMayHaveTurnedQoSOn(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
 		c := w.dial(library)
 		require.Zero(t, c.status(w.byGID(far)))
-		w.PauseSM()
-		w.client.Paths().MarkStale()
-		assert.Zero(t, c.status(w.byGID(far)), "while the SA is away, all that it said last still holds")
-		w.ResumeSM()
-		pass(time.Minute)
-
 		w.SetFaults(testfabric.Faults{Loss: 1, Class: mad.ClassSA, Attr: mad.AttrClassPortInfo})
 		w.client.Paths().MarkStale()
 		for range 30 {

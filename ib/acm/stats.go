@@ -68,6 +68,8 @@ type Lookups struct {
 	Hits, Misses uint64
 	// Failures got none. The asker goes on as it would with no Server.
 	Failures uint64
+	// Declined were left to the kernel on purpose, as IPoIB's are, because a wrong answer could not be corrected.
+	Declined uint64
 }
 
 // Stats returns at once, and sends the SA nothing.
@@ -87,9 +89,7 @@ func (s *Server) Stats() Stats {
 
 func (p *port) stats() PortStats {
 	stats := PortStats{Port: p.Name(), Kernel: p.kernel.load(), Socket: p.socket.load(), Cache: p.paths.Stats()}
-	if p.healing == nil {
-		stats.NoHealing = "nothing watches for failed connections"
-	} else if err := p.healing(); err != nil {
+	if err := p.whyNoHealing(); err != nil {
 		stats.NoHealing = err.Error()
 	} else {
 		stats.Healing = true

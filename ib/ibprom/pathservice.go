@@ -46,6 +46,7 @@ func putPathService(out sink, s acm.Stats) {
 			out.put(pathsLookups, float64(lookups.Misses), p.Port, source, "miss")
 			out.put(pathsLookups, float64(lookups.Failures), p.Port, source, "failure")
 		}
+		out.put(pathsLookups, float64(p.Kernel.Declined), p.Port, "kernel", "declined")
 		out.put(pathsEntries, float64(p.Cache.Entries), p.Port)
 		out.putBool(pathsHealing, p.Healing, p.Port)
 		out.put(pathsChanged, float64(p.Cache.Changed), p.Port)

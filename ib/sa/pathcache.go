@@ -53,7 +53,7 @@ type PathCacheStats struct {
 	// Refreshes counts the background queries, and Renewals the queries that Resolve started for a stale path. Changed
 	// counts those of both kinds that found the path different or gone.
 	Refreshes, Renewals, Changed uint64
-	// ServedStale counts the times that Resolve returned a stale path because the SA did not answer.
+	// ServedStale counts the times that Resolve returned a path that was due for a refresh, because the SA did not answer.
 	ServedStale uint64
 	// Invalidated and Rechecked count the paths that Invalidate and Recheck matched.
 	Invalidated, Rechecked uint64
@@ -79,7 +79,7 @@ type PathCache struct {
 
 	mu      sync.Mutex // guards the rest
 	flights map[pathKey]*flight
-	flying  int    // flights under way, those that Invalidate took out of the map included
+	flying  int    // flights under way, those that were taken out of the map included
 	epoch   uint64 // counts the calls of MarkStale
 	stats   PathCacheStats
 	qos     qosState
@@ -89,11 +89,12 @@ type PathCache struct {
 // A flight is one query, and the lookups that wait for it.
 type flight struct {
 	waiters int
-	epoch   uint64 // the cache's, when it began
 	cancel  context.CancelFunc
-	done    chan struct{} // closed when path and err are set
+	done    chan struct{} // closed when the rest is set
 	path    PathRecord
 	err     error
+	// outdated is set if MarkStale was called meanwhile. The answer may be from before the change, so nobody gets it.
+	outdated bool
 }
 
 // maxAbandonedFlights bounds the queries that go on after their last caller gave up. They go on so that callers who
@@ -117,7 +118,7 @@ func (c *PathCache) ByGID(ctx context.Context, gid mad.GID, pkey mad.PKey) (Path
 	if e := c.table.findGID(&gid, pkey); e != nil && (e.state.Load() == entryUsed || c.touch(e)) {
 		return e.path, nil
 	}
-	return c.lookUp(ctx, pathKey{gid: gid, pkey: pkey}, 0)
+	return c.lookUp(ctx, pathKey{gid: gid, pkey: pkey}, anyPath)
 }
 
 // ByLID is ByGID for a destination that is known by its LID.
@@ -126,7 +127,7 @@ func (c *PathCache) ByLID(ctx context.Context, lid mad.LID, pkey mad.PKey) (Path
 	if e := c.table.findLID(lid, pkey); e != nil && (e.state.Load() == entryUsed || c.touch(e)) {
 		return e.path, nil
 	}
-	return c.lookUp(ctx, pathKey{lid: lid, pkey: pkey}, 0)
+	return c.lookUp(ctx, pathKey{lid: lid, pkey: pkey}, anyPath)
 }
 
 func fullPKey(pkey mad.PKey) mad.PKey {
@@ -153,22 +154,28 @@ func (c *PathCache) touch(e *pathEntry) bool {
 	return true
 }
 
-// lookUp is the way of a lookup that found no path without the lock. It takes no entry that is in a state of unfit.
-func (c *PathCache) lookUp(ctx context.Context, key pathKey, unfit uint32) (PathRecord, error) {
-	e, f, err := c.findOrFly(ctx, key, unfit)
-	switch {
-	case err != nil:
-		return PathRecord{}, c.lookupError(key, err)
-	case e != nil:
-		c.touch(e)
-		return e.path, nil
-	}
-	select {
-	case <-f.done:
-		return f.path, f.err
-	case <-ctx.Done():
-		c.abandon(key, f)
-		return PathRecord{}, c.lookupError(key, ctx.Err())
+func anyPath(*pathEntry) bool { return true }
+
+// lookUp is the way of a lookup that found no path without the lock. It asks the SA unless the cached path is fit.
+func (c *PathCache) lookUp(ctx context.Context, key pathKey, fit func(*pathEntry) bool) (PathRecord, error) {
+	for {
+		e, f, err := c.findOrFly(ctx, key, fit)
+		switch {
+		case err != nil:
+			return PathRecord{}, c.lookupError(key, err)
+		case e != nil:
+			c.touch(e)
+			return e.path, nil
+		}
+		select {
+		case <-f.done:
+			if !f.outdated {
+				return f.path, f.err
+			}
+		case <-ctx.Done():
+			c.abandon(key, f)
+			return PathRecord{}, c.lookupError(key, ctx.Err())
+		}
 	}
 }
 
@@ -185,7 +192,7 @@ func (c *PathCache) lookupError(key pathKey, err error) error {
 }
 
 // findOrFly returns the entry that holds key's path, or else the flight that will bring it.
-func (c *PathCache) findOrFly(ctx context.Context, key pathKey, unfit uint32) (*pathEntry, *flight, error) {
+func (c *PathCache) findOrFly(ctx context.Context, key pathKey, fit func(*pathEntry) bool) (*pathEntry, *flight, error) {
 	if key.gid.IsZero() && key.lid == 0 {
 		return nil, nil, errors.New("the destination is not set")
 	}
@@ -197,7 +204,7 @@ func (c *PathCache) findOrFly(ctx context.Context, key pathKey, unfit uint32) (*
 	e := c.table.find(key)
 	switch {
 	case e == nil:
-	case !e.is(entryNoPath | unfit):
+	case !e.is(entryNoPath) && fit(e):
 		return e, nil, nil
 	case e.is(entryNoPath) && c.now() < e.expiry.At():
 		c.stats.NoPathHits++
@@ -208,7 +215,7 @@ func (c *PathCache) findOrFly(ctx context.Context, key pathKey, unfit uint32) (*
 	}
 	f := c.flights[key]
 	switch {
-	case f != nil && (f.epoch == c.epoch || unfit&entryStale == 0): // an earlier epoch's answer is stale on arrival
+	case f != nil:
 		c.stats.Joined++
 	case e != nil && !e.is(entryNoPath):
 		c.stats.Renewals++
@@ -224,7 +231,7 @@ func (c *PathCache) findOrFly(ctx context.Context, key pathKey, unfit uint32) (*
 // fly starts a query. It has a goroutine of its own, so that no caller's context can fail the others.
 func (c *PathCache) fly(key pathKey) *flight {
 	ctx, cancel := context.WithCancel(c.ctx)
-	f := &flight{epoch: c.epoch, cancel: cancel, done: make(chan struct{})}
+	f, epoch := &flight{cancel: cancel, done: make(chan struct{})}, c.epoch
 	c.flights[key] = f
 	c.flying++
 	c.busy.Go(func() {
@@ -239,14 +246,14 @@ func (c *PathCache) fly(key pathKey) *flight {
 			f.err = c.lookupError(key, mad.ErrClosed)
 			return
 		}
-		f.path = path
+		f.path, f.outdated = path, epoch != c.epoch && isVerdict(err)
 		if err != nil {
 			f.err = c.lookupError(key, err)
 		}
 		c.noteOutcome(err)
 		if c.flights[key] == f {
 			c.ground(key)
-			c.remember(key, &path, err, f.epoch)
+			c.remember(key, &path, err)
 		}
 		c.schedule()
 	})
@@ -296,13 +303,13 @@ func (k pathKey) setDestination(path *PathRecord) {
 	}
 }
 
-// remember stores the outcome of a query that began in epoch, in place of what was known. Trouble that may pass
-// changes nothing.
-func (c *PathCache) remember(key pathKey, path *PathRecord, err error, epoch uint64) {
+// remember stores the outcome of a query that began after the last MarkStale, in place of what was known. Trouble that
+// may pass changes nothing.
+func (c *PathCache) remember(key pathKey, path *PathRecord, err error) {
 	if !isVerdict(err) {
 		return
 	}
-	e := newPathEntry(key, path)
+	e := newPathEntry(key, path, c.now())
 	if old := c.table.find(key); old != nil {
 		if !old.is(entryNoPath) && *path != old.path {
 			c.stats.Changed++
@@ -311,13 +318,10 @@ func (c *PathCache) remember(key pathKey, path *PathRecord, err error, epoch uin
 		e.succeed(old)
 	}
 	var life time.Duration
-	switch outdated := epoch != c.epoch; {
+	switch {
 	case err == nil:
 		life = backoff.Between(c.cfg.TTL/2, c.cfg.TTL/4*3)
-		if outdated {
-			e.state.Store(entryStale)
-		}
-	case errors.Is(err, StatusNoRecords) && !outdated:
+	case errors.Is(err, StatusNoRecords):
 		key.setDestination(&e.path)
 		life = c.cfg.NoPathTTL
 		e.state.Store(entryNoPath)

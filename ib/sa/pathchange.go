@@ -54,7 +54,7 @@ func (c *PathCache) Invalidate(m PathMatch) int {
 }
 
 // Recheck asks the SA again about the paths that m matches, in the background and ahead of other refreshes, and
-// returns how many there are. They are served meanwhile.
+// returns how many there are. ByGID and ByLID serve them meanwhile, and Resolve does not.
 func (c *PathCache) Recheck(m PathMatch) int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -64,7 +64,7 @@ func (c *PathCache) Recheck(m PathMatch) int {
 			continue
 		}
 		n++
-		if e.state.Or(entryStale|entryQueued|entryUrgent)&entryUrgent == 0 {
+		if e.state.Or(entryStale|entryDoubted|entryQueued|entryUrgent)&entryUrgent == 0 {
 			c.rechecks.push(e, c.cfg.MaxPaths)
 		}
 	}
@@ -73,19 +73,22 @@ func (c *PathCache) Recheck(m PathMatch) int {
 	return n
 }
 
-// MarkStale says that any path may have changed, as after a port event. The paths are still served, and each is
-// refreshed in the background once it is used. Memories of "no path" are dropped.
+// MarkStale says that any path may have changed, as after a port event. It drops the paths from a LID that the port no
+// longer has, and the memories of "no path". ByGID and ByLID still serve the other paths, and each is refreshed in the
+// background once it is used. Resolve returns none of them until the SA has confirmed it.
 func (c *PathCache) MarkStale() {
 	c.client.forgetRoute()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.epoch++
-	c.qos.doubt()
+	c.flights = map[pathKey]*flight{} // their answers are outdated
+	c.qos = qosState{}
+	attr, err := c.client.port.Attr()
 	for _, e := range slices.Collect(c.table.entries.All()) {
-		if e.is(entryNoPath) {
+		if e.is(entryNoPath) || err != nil || e.path.SLID>>attr.LMC != attr.LID>>attr.LMC {
 			c.table.remove(e)
 		} else {
-			e.state.Or(entryStale)
+			e.state.Or(entryStale | entryDoubted)
 		}
 	}
 	c.holdRefreshes()

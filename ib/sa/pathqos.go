@@ -19,41 +19,29 @@ const (
 	qosRetry = 10 * time.Second
 )
 
-// qosBelief is what the cache knows of QoS. It is fresh until it has aged, or until MarkStale. It is withheld once the
-// SA has answered for a path and left the question about QoS open: that SA is not away, and may have other settings.
-type qosBelief struct{ on, known, fresh, withheld bool }
+// qosBelief is what the cache knows of QoS. It is fresh until it has aged.
+type qosBelief struct{ on, known, fresh bool }
 
-// qosState is guarded by the cache's mutex. Times are since the cache was made.
+// qosState is guarded by the cache's mutex. Times are since the cache was made. MarkStale zeroes it, which also
+// disowns a question under way.
 type qosState struct {
 	on, known  bool
-	withheld   bool
 	freshUntil time.Duration
 	asking     chan struct{} // closed when the question under way ends; nil if there is none
-	waitUntil  time.Duration // 0 unless a question is open, whether under way or given up
+	waitUntil  time.Duration // until then lookups wait for that question
 	retryAt    time.Duration
 }
 
 func (s *qosState) belief(now time.Duration) qosBelief {
-	return qosBelief{on: s.on, known: s.known, fresh: now < s.freshUntil, withheld: s.withheld}
+	return qosBelief{on: s.on, known: s.known, fresh: now < s.freshUntil}
 }
-
-// heardSA notes that the SA has answered for a path.
-func (s *qosState) heardSA(now time.Duration) {
-	if s.waitUntil != 0 && now >= s.waitUntil {
-		s.withheld = true
-	}
-}
-
-// doubt also disowns a question under way, whose answer may be from before the change.
-func (s *qosState) doubt() { *s = qosState{on: s.on, known: s.known, withheld: s.withheld} }
 
 // QoS reports whether the SA's ClassPortInfo says that QoS is on, so that a path may depend on the service ID and class.
-// The answer is kept for half the TTL, or until MarkStale. After that it is still returned if the SA does not give a new
-// one within half a second, unless the SA goes on to answer for a path. With no answer to return, the error matches
-// mad.ErrTimeout. ctx counts as for Resolve.
+// MarkStale forgets the answer. After half the TTL the SA is asked again, and the old answer is returned if no new one
+// comes within half a second. With no answer to return, the error matches mad.ErrTimeout. ctx counts as for Resolve.
 func (c *PathCache) QoS(ctx context.Context) (bool, error) {
 	qos, err := c.learnQoS(ctx)
-	if err == nil && (!qos.known || qos.withheld) {
+	if err == nil && !qos.known {
 		err = mad.ErrTimeout
 	}
 	if err != nil {

@@ -5,11 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
 )
 
-// A PathQuery is the whole of a question about a path. Queries that differ in any field have separate cache entries.
+// A PathQuery is the whole of a question about a path. Queries that differ in any field but MaxAge have
+// separate cache entries.
 type PathQuery struct {
 	// DGID or DLID is the destination. Exactly one must be set.
 	DGID mad.GID
@@ -27,6 +29,9 @@ type PathQuery struct {
 	HasTClass, HasQoSClass bool
 	// OneWay accepts a path that is not reversible.
 	OneWay bool
+	// MaxAge, if above zero, refuses a cached path that the SA gave longer ago. It suits a caller that will not notice,
+	// or cannot report, that a path has stopped working.
+	MaxAge time.Duration
 }
 
 // pathDetail is what a PathQuery can ask for, and ByGID and ByLID cannot.
@@ -58,8 +63,8 @@ func (q *PathQuery) check() error {
 }
 
 // Resolve returns the path that q asks for. It differs from ByGID in what it does with a stale path: it asks the SA
-// again first, and returns the stale one only if the SA gives no answer before ctx's deadline, or none at all. So give
-// ctx a deadline that the caller can afford.
+// again first. If the SA gives no answer before ctx's deadline, or none at all, Resolve returns a path that is merely
+// old. It never returns a path that MarkStale or Recheck has put in doubt. Give ctx a deadline that the caller can afford.
 //
 // A hit takes a lock, allocates nothing and does not look at ctx. With a ctx that is cancelled already, Resolve sends
 // nothing, and fails with context.Canceled wherever it would have had to ask.
@@ -81,9 +86,10 @@ func (c *PathCache) Resolve(ctx context.Context, q PathQuery) (PathRecord, error
 			}
 		}
 	}
-	path, err := c.lookUp(ctx, key, entryStale)
+	young := func(e *pathEntry) bool { return q.MaxAge <= 0 || c.now()-e.learned <= q.MaxAge }
+	path, err := c.lookUp(ctx, key, func(e *pathEntry) bool { return !e.is(entryStale) && young(e) })
 	if err != nil && wentUnanswered(err) {
-		path, err = c.lastKnown(err, key, standIn)
+		path, err = c.lastKnown(err, young, key, standIn)
 	}
 	if err == nil {
 		path.ServiceID = cmp.Or(q.ServiceID, path.ServiceID)
@@ -97,12 +103,12 @@ func wentUnanswered(err error) bool {
 	return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, mad.ErrTimeout) || errors.As(err, &status) && !isVerdict(err)
 }
 
-// lastKnown returns the path of the first key that has one, however stale, or else failure.
-func (c *PathCache) lastKnown(failure error, keys ...pathKey) (PathRecord, error) {
+// lastKnown returns the path of the first key that has a fit one which is not in doubt, or else failure.
+func (c *PathCache) lastKnown(failure error, fit func(*pathEntry) bool, keys ...pathKey) (PathRecord, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, key := range keys {
-		if e := c.table.find(key); e != nil && !e.is(entryNoPath) {
+		if e := c.table.find(key); e != nil && !e.is(entryNoPath|entryDoubted) && fit(e) {
 			e.state.Or(entryUsed)
 			c.stats.ServedStale++
 			return e.path, nil

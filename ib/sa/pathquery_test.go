@@ -161,10 +161,62 @@ func TestResolveAsksAgainBeforeItServesAStalePath(t *testing.T) {
 	}
 }
 
-func TestAStalePathIsServedOnlyWhileTheSAIsSilent(t *testing.T) {
+func TestAPathInDoubtIsNeverResolvedWithoutTheSA(t *testing.T) {
+	for name, doubt := range map[string]func(*queryRig){
+		"event":   func(r *queryRig) { r.MarkStale() },
+		"recheck": func(r *queryRig) { r.Recheck(sa.PathMatch{DLID: 5}) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			withQueries(t, func(t *testing.T, r *queryRig) {
+				r.resolve(service(5, 1))
+				r.silent.Store(true)
+				doubt(r)
+				for id := range uint64(30) { // for longer than a query takes to time out
+					_, err := r.try(service(5, id))
+					require.Error(t, err)
+				}
+				assert.EqualValues(t, 5, r.path(5).DLID, "ByGID serves it meanwhile")
+			})
+		})
+	}
+}
+
+func TestMaxAgeHoldsWhetherOrNotTheSAAnswers(t *testing.T) {
+	withQueries(t, func(t *testing.T, r *queryRig) {
+		q := sa.PathQuery{DGID: gidOf(5), MaxAge: 5 * time.Second}
+		r.resolve(q)
+		r.sl.Store(3)
+		pass(5 * time.Second)
+		assert.Zero(t, r.resolve(q).SL)
+		pass(time.Millisecond)
+		assert.EqualValues(t, 3, r.resolve(q).SL)
+		pass(6 * time.Second)
+		r.silent.Store(true)
+		_, err := r.try(q)
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		assert.EqualValues(t, 3, r.resolve(service(5, 0)).SL, "a query without MaxAge shares the entry")
+	})
+}
+
+func TestALookupUnderWayAtAnEventAsksAgain(t *testing.T) {
+	withQueries(t, func(t *testing.T, r *queryRig) {
+		r.before = func(sa.PathRecord) {
+			if r.sl.Swap(3) == 0 {
+				r.MarkStale()
+			}
+		}
+		assert.EqualValues(t, 3, r.resolve(service(5, 0)).SL)
+		r.sl.Store(0)
+		assert.EqualValues(t, 3, r.path(6).SL)
+	})
+}
+
+func TestAnOldPathIsServedOnlyWhileTheSAIsSilent(t *testing.T) {
 	withQueries(t, func(t *testing.T, r *queryRig) {
 		r.resolve(service(5, 1))
-		r.MarkStale()
+		pass(10*time.Minute - time.Second)
+		r.SATimedOut() // which keeps the path from being dropped, wherever in its range it goes stale
+		pass(5*time.Minute + 2*time.Second)
 		r.silent.Store(true)
 		for id := range uint64(30) { // for longer than a query takes to time out
 			began := time.Now()

@@ -39,11 +39,12 @@ const (
 
 // The bits of an entry's state.
 const (
-	entryUsed   uint32 = 1 << iota // looked up since eviction last passed it
-	entryStale                     // to be refreshed when next used
-	entryQueued                    // waiting for its refresh
-	entryUrgent                    // waiting among the rechecks
-	entryNoPath                    // the SA has no such path, and path holds only the destination
+	entryUsed    uint32 = 1 << iota // looked up since eviction last passed it
+	entryStale                      // to be refreshed when next used
+	entryDoubted                    // stale for a reason other than its age, so Resolve never returns it
+	entryQueued                     // waiting for its refresh
+	entryUrgent                     // waiting among the rechecks
+	entryNoPath                     // the SA has no such path, and path holds only the destination
 )
 
 // A pathEntry is the SA's answer to one key.
@@ -52,8 +53,9 @@ type pathEntry struct {
 	path    PathRecord
 	pkey    mad.PKey
 	askedBy pathIndex
-	former  lidPair      // what the path had before the SA last changed its LIDs
-	detail  *detailLinks // nil unless its key is detailed
+	learned time.Duration // when the SA answered, since the cache was made
+	former  lidPair       // what the path had before the SA last changed its LIDs
+	detail  *detailLinks  // nil unless its key is detailed
 
 	state atomic.Uint32
 	next  [2]atomic.Pointer[pathEntry] // by pathIndex
@@ -78,8 +80,8 @@ func (e *pathEntry) inTable() bool { return e.expiry.Pending() }
 
 func (e *pathEntry) is(state uint32) bool { return e.state.Load()&state != 0 }
 
-func newPathEntry(key pathKey, path *PathRecord) *pathEntry {
-	e := &pathEntry{path: *path, pkey: key.pkey, askedBy: key.index()}
+func newPathEntry(key pathKey, path *PathRecord, learned time.Duration) *pathEntry {
+	e := &pathEntry{path: *path, pkey: key.pkey, askedBy: key.index(), learned: learned}
 	if key.isDetailed() {
 		e.detail = &detailLinks{pathDetail: key.pathDetail}
 	}

@@ -98,7 +98,6 @@ func (c *PathCache) noteOutcome(err error) {
 	switch {
 	case isVerdict(err):
 		c.pauses, c.pauseUntil, c.keepUntil = 0, 0, 0
-		c.qos.heardSA(c.now())
 	case saIsAbsent(err):
 		c.stats.SATimeouts++
 		c.backOff()
@@ -218,7 +217,9 @@ func (c *PathCache) finishRefresh(e *pathEntry, path *PathRecord, err error, epo
 	case !isVerdict(err):
 		c.backOff()
 		e.state.And(^(entryQueued | entryUrgent)) // still stale, so its next use queues it again
+	case epoch != c.epoch: // the answer may be from before the change
+		e.state.And(^(entryQueued | entryUrgent))
 	case e.inTable(): // or else it was invalidated meanwhile, and this answer may be from before that
-		c.remember(e.key(), path, err, epoch)
+		c.remember(e.key(), path, err)
 	}
 }

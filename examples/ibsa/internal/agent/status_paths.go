@@ -60,10 +60,12 @@ func printPortPaths(t *tool.Tool, p *acm.PortStats) {
 	t.Out.Either("paths", output.Row{
 		{"port", p.Port}, {"served", true}, {"healing", p.Healing}, {"no_healing", output.OrNil(p.NoHealing)},
 		{"kernel_hits", p.Kernel.Hits}, {"kernel_misses", p.Kernel.Misses}, {"kernel_failures", p.Kernel.Failures},
+		{"kernel_declined", p.Kernel.Declined},
 		{"socket_hits", p.Socket.Hits}, {"socket_misses", p.Socket.Misses}, {"socket_failures", p.Socket.Failures},
 		{"entries", c.Entries}, {"queries", queries}, {"timeouts", c.SATimeouts}, {"served_stale", c.ServedStale},
 		{"rechecked", c.Rechecked}, {"invalidated", c.Invalidated}, {"changed", c.Changed},
-	}, "", "paths of "+output.Text(p.Port), "kernel   "+lookups(p.Kernel), "socket   "+lookups(p.Socket),
+	}, "", "paths of "+output.Text(p.Port),
+		fmt.Sprintf("kernel   %s, declined %d", lookups(p.Kernel), p.Kernel.Declined), "socket   "+lookups(p.Socket),
 		fmt.Sprintf("cache    entries %d, queries %d, timeouts %d, served stale %d, rechecked %d, invalidated %d, changed %d",
 			c.Entries, queries, c.SATimeouts, c.ServedStale, c.Rechecked, c.Invalidated, c.Changed),
 		"healing  "+healing)
