@@ -26,6 +26,15 @@ spec:
       priorityClassName: system-node-critical
       nodeSelector:
         kubernetes.io/os: linux
+      # NVIDIA's Network Operator sets this label to "true" while it replaces the driver, which fails if /dev/infiniband is
+      # open. The pod leaves the node meanwhile. Where the operator manages the driver, use In and "false" instead: that
+      # also waits at a node's first boot, before the label exists.
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions:
+                  - {key: network.nvidia.com/operator.mofed.wait, operator: NotIn, values: ["true"]}
       tolerations:
         - operator: Exists
       containers:

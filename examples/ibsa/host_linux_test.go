@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"go.yaml.in/yaml/v3"
 
 	"github.com/madrigal-ib/madrigal/examples/internal/cli"
 	"github.com/madrigal-ib/madrigal/ib/umad"
@@ -55,6 +56,22 @@ func TestSystemdAcceptsTheUnit(t *testing.T) {
 	// systemd-analyze would take a colon in the instance for an alias.
 	verifyUnit(t, "madrigal-agent@.service", "madrigal-agent@mlx5_0.service", "%i")
 	verifyUnit(t, "madrigal-agent.service", "madrigal-agent.service", "")
+}
+
+// Kubernetes removes a DaemonSet's pod from a node that no longer matches its required affinity.
+func TestTheDaemonSetLeavesANodeWhileItsDriverIsReplaced(t *testing.T) {
+	content, err := os.ReadFile("daemonset.yaml")
+	require.NoError(t, err)
+	var node any
+	require.NoError(t, yaml.Unmarshal(content, &node))
+	for _, key := range strings.Fields("spec template spec affinity nodeAffinity requiredDuringSchedulingIgnoredDuringExecution") {
+		require.Contains(t, node, key)
+		node = node.(map[string]any)[key]
+	}
+	got, err := yaml.Marshal(node)
+	require.NoError(t, err)
+	// NotIn also matches a node without the label, as in a cluster that has no Network Operator.
+	assert.YAMLEq(t, `nodeSelectorTerms: [matchExpressions: [{key: network.nvidia.com/operator.mofed.wait, operator: NotIn, values: ["true"]}]]`, string(got))
 }
 
 func verifyUnit(t *testing.T, name, instance, port string) {
