@@ -39,3 +39,19 @@ func TestLabMetricsAgreeWithPerfqueryAndOutliveTheSM(t *testing.T) {
 	lab.KillSM(t)
 	expect("ib_fabric_up 0", local, `ib_agent_up{port="vhca1:1"} 1`)
 }
+
+func TestLabAnNVLinkPortIsAskedForItsErrorsOnlyIfNamedAndThenOnce(t *testing.T) {
+	lab.Require(t)
+	unnamed, named, excluded := lab.ManageNVLink(t, 0), lab.ManageNVLink(t, 1), lab.Device(2)
+	exporter := exec.Command(lab.Program(t, "ibexporter"), "--listen", "127.0.0.1:9878", "--include", lab.Device(1), "--exclude", excluded)
+	lab.Start(t, exporter).Expect("serving")
+	for range 3 {
+		text := get(t, "http://127.0.0.1:9878/metrics")
+		assert.NotContains(t, text, lab.Device(0))
+		assert.NotContains(t, text, excluded)
+		assert.Contains(t, text, `ib_host_port_receive_bytes_total{port="vhca1:1"}`)
+		assert.NotContains(t, text, `ib_host_port_symbol_errors_total{port="vhca1:1"}`)
+		assert.Contains(t, text, `ib_host_port_symbol_errors_total{port="vhca3:1"}`)
+	}
+	assert.Equal(t, []int{0, 1}, []int{unnamed(), named()})
+}

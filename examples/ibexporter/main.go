@@ -80,7 +80,7 @@ func newHandler(ctx context.Context, o *options, h host, log *slog.Logger) (_ ht
 	for _, line := range o.skippedNames {
 		log.Warn("skipped a line of the node name map", "error", line)
 	}
-	cfg := ibprom.Config{Timeout: o.timeout, Log: log, Host: h.Host}
+	cfg := ibprom.Config{Timeout: o.timeout, Log: log, Host: h.Host, Exclude: o.exclude, Include: o.include}
 	buildInfo := prometheus.NewGauge(prometheus.GaugeOpts{
 		Name: "ib_exporter_build_info", Help: "The exporter's version.", ConstLabels: prometheus.Labels{"version": cli.Version()},
 	})

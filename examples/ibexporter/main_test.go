@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -86,6 +87,7 @@ func (w *world) Ports() ([]umad.PortInfo, error) {
 	return []umad.PortInfo{
 		{Device: "sim1", Number: 1, LinkLayer: "InfiniBand", Rate: "100 Gb/sec (4X EDR)", GUID: a.GUID, State: a.State},
 		{Device: "roce0", Number: 1, LinkLayer: "Ethernet"},
+		{Device: "mezz0", Number: 1, LinkLayer: "InfiniBand", State: mad.PortActive, ManagesNVLink: true},
 	}, nil
 }
 
@@ -119,6 +121,25 @@ func (w *world) expect(lines ...string) {
 
 func (w *world) servePaths() {
 	w.paths = &acm.Stats{Throttled: 2, Ports: []acm.PortStats{{Port: "sim1:1", Kernel: acm.Lookups{Hits: 7}, Cache: sa.PathCacheStats{Entries: 3}}}}
+}
+
+func TestExcludedPortsAndThoseThatManageNVLinkAreLeftOut(t *testing.T) {
+	for args, want := range map[string][]string{
+		"":                                    {"sim1:1"},
+		"--include mezz0":                     {"sim1:1", "mezz0:1"},
+		"--exclude sim10,sim1:2":              {"sim1:1"},
+		"--exclude other,sim1 --exclude more": nil,
+		"--exclude sim1:1 --include mezz0:1":  {"mezz0:1"},
+	} {
+		simulate(t, args, func(t *testing.T, w *world) {
+			text := w.scrape()
+			for _, port := range []string{"sim1:1", "mezz0:1"} {
+				assert.Equal(t, slices.Contains(want, port), strings.Contains(text, `port="`+port), "%s with %q", port, args)
+			}
+		})
+	}
+	_, err := parseOptions([]string{"--exclude", "^mlx5_(0|1)$"})
+	require.ErrorContains(t, err, "give names such as")
 }
 
 func TestHostMetricsFollowThePortAndItsAgent(t *testing.T) {

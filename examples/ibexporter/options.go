@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"regexp"
+	"strings"
 	"time"
 
 	"github.com/madrigal-ib/madrigal/examples/internal/cli"
@@ -22,6 +24,8 @@ Serves Prometheus metrics of this host's InfiniBand ports, their agents and the 
   --timeout TIME        the longest that gathering takes; keep it below scrape_timeout (default 8s)
   --run-dir DIR         where a port's processes meet
   --no-agents           leave the ports' agents alone
+  --exclude NAMES       leave these devices or ports alone, such as mlx5_0,mlx5_1:2
+  --include NAMES       export these devices or ports though they manage NVLink
   --fabric              also every port of the subnet; one host needs to do that
   --version
 
@@ -37,6 +41,7 @@ With --fabric:
 type options struct {
 	help, version             bool
 	listen, runDir, port      string
+	exclude, include          []string
 	timeout                   time.Duration
 	noAgents, fabric, details bool
 	discovery                 topology.Config
@@ -53,6 +58,8 @@ func parseOptions(args []string) (*options, error) {
 	flags.DurationVar(&o.timeout, "timeout", ibprom.DefaultTimeout, "")
 	flags.StringVar(&o.runDir, "run-dir", "", "")
 	flags.BoolVar(&o.noAgents, "no-agents", false, "")
+	flags.Func("exclude", "", addNames(&o.exclude))
+	flags.Func("include", "", addNames(&o.include))
 	flags.BoolVar(&o.fabric, "fabric", false, "")
 	flags.BoolVar(&o.version, "version", false, "")
 	flags.StringVar(&o.port, "port", "", "")
@@ -89,6 +96,22 @@ func parseOptions(args []string) (*options, error) {
 		err = nil
 	}
 	return o, err
+}
+
+// portName is a device, perhaps with a port's number. It refuses a pattern, which would silently match nothing.
+var portName = regexp.MustCompile(`^[\w.-]+(:\d+)?$`)
+
+// addNames reads a flag that may be repeated, whose names are separated by commas or spaces.
+func addNames(names *[]string) func(string) error {
+	return func(list string) error {
+		for _, name := range strings.Fields(strings.ReplaceAll(list, ",", " ")) {
+			if !portName.MatchString(name) {
+				return errors.New("give names such as mlx5_0 or mlx5_0:1, separated by commas")
+			}
+			*names = append(*names, name)
+		}
+		return nil
+	}
 }
 
 func readKey(flag, text string, key *uint64) (err error) {

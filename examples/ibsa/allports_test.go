@@ -49,6 +49,18 @@ func (w *world) threePorts(more ...umad.PortInfo) *[4]rundir.Memory {
 	return &folders
 }
 
+func TestField19PortsThatManageNVLinkAreListedAndLeftOut(t *testing.T) {
+	simulate(t, testfabric.Config{}, func(w *world) {
+		w.threePorts(umad.PortInfo{Device: "mezz0", Number: 1, LinkLayer: tool.InfiniBand, State: mad.PortInit, ManagesNVLink: true})
+		assert.Contains(t, w.ibsa("ports").err, "mezz0:1 manages NVLink switches")
+		for _, command := range []string{"doctor", "status", "gc"} {
+			assert.Empty(t, w.ibsa(command).err, "it is not another port that is down")
+			r := w.ibsa(command + " --json --all-ports")
+			assert.Equal(t, []any{"sim1:1", "sim2:1", "sim3:1"}, slices.Compact(column(t, r.out, "port")))
+		}
+	})
+}
+
 func TestField19OnePortDoesNotStandForTheHost(t *testing.T) {
 	simulate(t, testfabric.Config{}, func(w *world) {
 		w.threePorts(

@@ -39,7 +39,7 @@ func NewAgentsCollector(ctx context.Context, open func(ctx context.Context, port
 func (a *AgentsCollector) collect(ctx context.Context, out sink) {
 	a.gathering.Lock()
 	defer a.gathering.Unlock()
-	ports, err := infiniBandPorts(a.base.host)
+	ports, err := a.base.ports()
 	if !a.base.log.works("listing ports for their agents", err) {
 		return
 	}

@@ -20,6 +20,9 @@ type Config struct {
 	Log *slog.Logger
 	// Host has the ports. The default is [umad.ThisHost].
 	Host umad.Host
+	// Exclude names devices or ports, such as "mlx5_0" or "mlx5_0:1", that the collectors of the host's ports and of
+	// their agents leave alone. They also leave alone the ports that manage NVLink, unless Include names those.
+	Exclude, Include []string
 }
 
 // A base is a Config with its defaults filled in.
@@ -27,10 +30,15 @@ type base struct {
 	timeout time.Duration
 	log     *troubleLog
 	host    umad.Host
+
+	exclude, include []string
 }
 
 func (c Config) base() base {
-	b := base{cmp.Or(c.Timeout, DefaultTimeout), &troubleLog{Logger: cmp.Or(c.Log, slog.New(slog.DiscardHandler))}, c.Host}
+	b := base{
+		timeout: cmp.Or(c.Timeout, DefaultTimeout), log: &troubleLog{Logger: cmp.Or(c.Log, slog.New(slog.DiscardHandler))},
+		host: c.Host, exclude: c.Exclude, include: c.Include,
+	}
 	if b.host == nil {
 		b.host = umad.ThisHost()
 	}

@@ -33,16 +33,20 @@ func NewHostCollector(ctx context.Context, cfg Config) prometheus.Collector {
 type hostCollector struct{ base }
 
 func (e hostCollector) collect(_ context.Context, out sink) {
-	ports, err := infiniBandPorts(e.host)
+	ports, err := e.ports()
 	out.putBool(hostPortsUp, e.log.works("listing ports", err))
 	for _, p := range ports {
 		e.collectPort(out, p)
 	}
 }
 
-func infiniBandPorts(host umad.Host) ([]umad.PortInfo, error) {
-	ports, err := host.Ports()
-	return slices.DeleteFunc(ports, func(p umad.PortInfo) bool { return p.LinkLayer != "InfiniBand" }), err
+// ports returns the host's ports that are to be exported.
+func (b base) ports() ([]umad.PortInfo, error) {
+	ports, err := b.host.Ports()
+	return slices.DeleteFunc(ports, func(p umad.PortInfo) bool {
+		isIn := func(names []string) bool { return slices.Contains(names, p.Device) || slices.Contains(names, p.Name()) }
+		return p.LinkLayer != "InfiniBand" || isIn(b.exclude) || p.ManagesNVLink && !isIn(b.include)
+	}), err
 }
 
 func (e hostCollector) collectPort(out sink, p umad.PortInfo) {

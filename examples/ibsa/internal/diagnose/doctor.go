@@ -146,7 +146,7 @@ func (e *exam) choosePort() error {
 			return math.MaxInt
 		case p.LinkLayer != tool.InfiniBand:
 			return -2
-		case p.PartOf != "":
+		case p.PartOf != "", p.ManagesNVLink:
 			return -1
 		}
 		return int(p.State)

@@ -30,6 +30,9 @@ func ListPorts(_ context.Context, t *tool.Tool) error {
 		if p.Problem != nil && !t.JSON {
 			t.Note("%s cannot be used: %v", p.Name(), p.Problem)
 		}
+		if p.ManagesNVLink {
+			t.Note("%s manages NVLink switches, and is used only if --port names it", p.Name())
+		}
 		if p.Caveat != "" {
 			t.Note("%s: %s", p.Name(), p.Caveat)
 		}

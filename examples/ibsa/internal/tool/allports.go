@@ -15,10 +15,13 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/umad"
 )
 
-// WholePorts returns the host's InfiniBand ports, each once however many devices show it.
+// WholePorts returns the host's InfiniBand ports, each once however many devices show it. It leaves out the ports
+// that manage NVLink.
 func (t *Tool) WholePorts() ([]umad.PortInfo, error) {
 	ports, err := t.Ports()
-	return slices.DeleteFunc(ports, func(p umad.PortInfo) bool { return p.LinkLayer != InfiniBand || p.PartOf != "" }), err
+	return slices.DeleteFunc(ports, func(p umad.PortInfo) bool {
+		return p.LinkLayer != InfiniBand || p.PartOf != "" || p.ManagesNVLink
+	}), err
 }
 
 // OnPorts runs a command for the chosen port or, with --all-ports, for each that it wants in turn. A failure on one port
