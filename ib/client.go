@@ -60,7 +60,7 @@ func Open(ctx context.Context, opts ...Option) (*Client, error) {
 		_ = port.Close()
 		return nil, err
 	}
-	c.directory = directory.New(c.sa, port, c.forgetPath)
+	c.directory = directory.New(c.sa, port, c.holdMarker, c.forgetPath)
 	c.watch = portwatch.Start(port)
 	c.watch.Subscribe(c.portChanged)
 	agentConfig := agent.Config{Watch: c.watch, ProbeInterval: cfg.ProbeInterval}

@@ -4,6 +4,7 @@ package ib_test
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"os/exec"
 	"slices"
@@ -121,7 +122,7 @@ func TestLabDirectoryWatchRemovesOnlyThoseThatAreGone(t *testing.T) {
 	}
 	const lease = 16 * time.Second // which must last from the victim's being stopped until the SM is dead
 	killed, _ := labProvide(t, victim, lease)
-	seen := watch(t, labOpen(t, watching), ib.ServiceQuery{ID: labStore.ID, Interval: 500 * time.Millisecond})
+	seen := watch(t, labOpen(t, watching, quick), ib.ServiceQuery{ID: labStore.ID, Interval: 500 * time.Millisecond})
 
 	awaitSet := func(what string, shows func([]ib.WatchedProvider) bool) {
 		lab.Await(t, "the watch to have "+what, func() bool {
@@ -136,7 +137,11 @@ func TestLabDirectoryWatchRemovesOnlyThoseThatAreGone(t *testing.T) {
 		for _, node := range []int{leaver, victim, unplugged} {
 			labAwaitSlowly(t, "the providers to be back after "+after, func() bool { return len(labStores(t, node)) == 1 })
 		}
-		for range 2 { // the second is read beside a new marker
+		labAwaitSlowly(t, "a stamped marker after "+after, func() bool {
+			markers := lab.Services(t, watching)
+			return len(markers) == 1 && markers[0].Record.Uint(t, "ServiceData64.1") != 0
+		})
+		for range 2 { // the second is read beside the new stamp
 			lasting.Data32[0]++
 			require.NoError(t, beacon.Replace(labPatience(t), lasting))
 			awaitSet("all three after "+after, func(all []ib.WatchedProvider) bool {
@@ -180,6 +185,67 @@ func TestLabDirectoryWatchRemovesOnlyThoseThatAreGone(t *testing.T) {
 	reported("a lost link", unplugged, func() { lab.LinkDown(t, unplugged) }, func(n watchNews) []ib.WatchedProvider { return n.Changed })
 	require.True(t, seen.look().Providers[0].NoPath)
 	require.Len(t, labStores(t, unplugged), 1, "the record outlives the link")
+}
+
+func TestLabDirectoryMarkerIsSharedAndGoesWithItsLastWatcher(t *testing.T) {
+	lab.Require(t)
+	lab.HardenedSA(t, labNode)
+	provider, runDir := labProvide(t, labNode, ib.DefaultLease)
+	var watchers []*lab.Process
+	for range 3 {
+		p := lab.Start(t, exec.Command(lab.Program(t, "ibsa"), "query", "services", "--watch", "--sm-key", "1", "--port", lab.Port(labNode), "--run-dir", runDir))
+		p.Expect(labStore.Name)
+		watchers = append(watchers, p)
+	}
+	for _, p := range watchers {
+		require.Len(t, lab.Services(t, labNode), 2, "the service and one marker")
+		p.Kill()
+	}
+	labAwaitSlowly(t, "the marker to go", func() bool { return len(lab.Services(t, labNode)) == 1 })
+	require.Len(t, labStores(t, labNode), 1)
+	provider.Signal(syscall.SIGTERM)
+	require.NoError(t, provider.Wait())
+}
+
+func TestLabDirectoryWatchDoubtsWhatAReturningSMHasKept(t *testing.T) {
+	const watching, secondSM = 4, "3"
+	c, other := labOpen(t, labNode), store
+	other.ID++
+	replaced, released := must(c.RegisterService(t.Context(), store))(t), must(c.RegisterService(t.Context(), other))(t)
+	seen := watch(t, labOpen(t, watching), ib.ServiceQuery{Name: store.Name, Interval: 300 * time.Millisecond, Grace: time.Hour})
+	lab.Await(t, "both", func() bool { return len(seen.look().Providers) == 2 })
+	lab.Ctl(t, "sm", "spawn", secondSM, "-p", "10")
+	lab.Await(t, "the hand-over", func() bool {
+		return must(c.Port().Attr())(t).SMLID == lab.LID(t, 3) && replaced.State().Status == ib.Restored && released.State().Status == ib.Restored
+	})
+	labAwaitSlowly(t, "a stamped marker", func() bool {
+		markers := lab.Services(t, watching)
+		return len(markers) == 1 && markers[0].Record.Uint(t, "ServiceData64.1") != 0
+	})
+	right := []ib.WatchedProvider{{Provider: ib.Provider{GID: lab.GID(labNode)}}}
+	for load := range uint32(3) { // the last is read beside the new stamp, and after the first table of this SM
+		right[0].Service = loaded(1 + load)
+		require.NoError(t, replaced.Replace(labPatience(t), right[0].Service))
+		lab.Await(t, "the new values", func() bool { return seen.look().Providers[0].Service == right[0].Service })
+	}
+	require.NoError(t, released.Close())
+	lab.Await(t, "the release", func() bool { return slices.Equal(seen.look().Providers, right) })
+
+	awaitOnly := func(want []ib.WatchedProvider) {
+		lab.Await(t, fmt.Sprint(want), func() bool {
+			news := seen.look()
+			require.Empty(t, slices.Concat(news.Added, news.Removed))
+			require.Equal(t, right[0].Provider, news.Providers[0].Provider)
+			return slices.Equal(news.Providers, want)
+		})
+	}
+	lab.SetFaults(t, labNode, lab.Faults{Class: mad.ClassSA, DropTx: 100}) // its agent cannot put the old records right
+	lab.Ctl(t, "sm", "kill", secondSM)
+	awaitOnly(doubted(right))
+	require.Len(t, lab.Services(t, labNode), 2, "OpenSM has kept both")
+	require.Zero(t, labStores(t, labNode)[0].Record.Uint(t, "ServiceData32.1"))
+	lab.SetFaults(t, labNode, lab.Faults{})
+	awaitOnly(right)
 }
 
 // labFailOverTo kills the master SM, and waits for the standby on a node.

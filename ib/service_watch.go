@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"iter"
+	"math"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
@@ -14,8 +16,8 @@ import (
 
 const (
 	defaultWatchInterval = 10 * time.Second
-	// defaultGrace outlasts the 40 s in which a provider's default probe finds a silent restart.
-	defaultGrace = time.Minute
+	// defaultGrace outlasts the 160 s that a provider's default probe can take to find a silent restart of a hardened SA.
+	defaultGrace = 3 * time.Minute
 	// The least keeps a slip of units from flooding the SA, and the most keeps the arithmetic in range.
 	minWatchTime, maxWatchTime = 100 * time.Millisecond, 24 * time.Hour
 )
@@ -31,7 +33,7 @@ type ServiceQuery struct {
 	// Interval is the mean time between polls: 10 s if zero, and otherwise from 100 ms to 24 h.
 	Interval time.Duration
 	// Grace is how long a provider has to come back to an SA that may have forgotten it. It has the same range, and is
-	// one minute if zero. Give twice the providers' probe interval, if they have chosen a longer one than the default.
+	// 3 minutes if zero. Give six times the providers' probe interval, if they have chosen a longer one than the default.
 	Grace time.Duration
 }
 
@@ -39,7 +41,8 @@ type ServiceQuery struct {
 type WatchedProvider struct {
 	Provider
 	// Doubtful says that the SA does not list it, but may only have forgotten it, as after an SM restart. It has the
-	// values that were last listed, and is most likely still running.
+	// values that were last listed, and is most likely still running. A provider is doubtful, too, if it is new or has
+	// other values just when another SM has become master, since that SM may have the record from an earlier term.
 	Doubtful bool
 	// NoPath says that the SA has no path to its port, as when its link is down.
 	NoPath bool
@@ -60,8 +63,8 @@ type ServiceSet struct {
 // first poll to succeed after that yields a set even if nothing differs. The loop ends by itself, after a last error,
 // only for an invalid query, the end of ctx, or the Client's Close.
 //
-// Loops over equal queries share one poll. While it has any, a Client keeps one leased service record of its own, named
-// "madrigal watcher", by which it tells a provider that has left from an SA that has forgotten.
+// Loops over equal queries share one poll. While it has any, a Client holds a service named "madrigal watcher", which all
+// the watchers on its port share. By that record it tells a provider that has left from an SA that has forgotten.
 func (c *Client) WatchServices(ctx context.Context, q ServiceQuery) iter.Seq2[ServiceSet, error] {
 	const op = "watch services"
 	return func(yield func(ServiceSet, error) bool) {
@@ -127,6 +130,28 @@ func setAfter(before, now []directory.Provider) (set ServiceSet) {
 
 func watched(p directory.Provider) WatchedProvider {
 	return WatchedProvider{Provider{p.Record.GID, serviceOf(p.Record)}, p.Doubtful, p.NoPath}
+}
+
+// holdMarker is a directory.Holder.
+func (c *Client) holdMarker(ctx context.Context, marker sa.ServiceRecord, restored func()) (func(context.Context), error) {
+	patient, cancel := context.WithTimeout(ctx, math.MaxInt64) // a call with no deadline would give up in an outage
+	defer cancel()
+	r, err := c.RegisterService(patient, serviceOf(marker))
+	if err != nil {
+		return nil, err
+	}
+	var following sync.WaitGroup
+	following.Go(func() {
+		for u := range r.Updates(ctx) {
+			if u.Status == Restored {
+				restored()
+			}
+		}
+	})
+	return func(ctx context.Context) {
+		_ = UnregisterService(ctx, r) // it always takes effect
+		following.Wait()
+	}, nil
 }
 
 // forgetPath has the path cache agree with what a watch has found.

@@ -151,7 +151,7 @@ func TestProviderThatDoesNotComeBackIsDoubtfulForItsGrace(t *testing.T) {
 		seen := watch(t, w.start(3).Client, everySecond)
 		seen.after(0)
 		dead.Kill()
-		w.RestartSM(testfabric.Silent)
+		w.RestartSM()
 		doubtful := w.provider(1, store)
 		doubtful[0].Doubtful = true
 		require.Equal(t, ib.ServiceSet{Providers: doubtful, Changed: doubtful}, seen.after(2*time.Second).ServiceSet)
@@ -161,7 +161,7 @@ func TestProviderThatDoesNotComeBackIsDoubtfulForItsGrace(t *testing.T) {
 		require.NoError(t, visitor.Close())
 		require.Equal(t, w.provider(2, store), seen.after(2*time.Second).Removed, "this SA has forgotten nothing of that one")
 
-		require.Empty(t, seen.after(52*time.Second).Removed)
+		require.Empty(t, seen.after(172*time.Second).Removed)
 		require.Equal(t, ib.ServiceSet{Removed: doubtful}, seen.after(6*time.Second).ServiceSet)
 	})
 }
@@ -261,7 +261,7 @@ func TestQueryThatKeepsFailingCostsTheClientsOtherWatchesNothing(t *testing.T) {
 		require.NotEmpty(t, failing.after(time.Minute).errs)
 		dead.Kill()
 		w.RestartSM(testfabric.Silent)
-		require.Len(t, seen.after(90*time.Second).Removed, 1, "its grace does not begin again and again")
+		require.Len(t, seen.after(4*time.Minute).Removed, 1, "its grace does not begin again and again")
 	})
 }
 
@@ -277,8 +277,8 @@ func TestGraceDoesNotRunDuringAnOutage(t *testing.T) {
 		w.PauseSM()
 		pass(time.Minute)
 		w.ResumeSM()
-		require.Empty(t, seen.after(55*time.Second).Removed)
-		require.Len(t, seen.after(30*time.Second).Removed, 1)
+		require.Empty(t, seen.after(175*time.Second).Removed)
+		require.Len(t, seen.after(70*time.Second).Removed, 1)
 	})
 }
 
@@ -329,24 +329,11 @@ func TestWatchersOfOneQueryShareOnePollOfBoundedCost(t *testing.T) {
 		polls := w.Count(mad.MethodGetTable, sa.AttrServiceRecord)
 		require.InDelta(t, 360, polls, 20)
 		require.Equal(t, 4*polls, w.Count(mad.MethodGet, sa.AttrPathRecord))
-		markers := w.Count(mad.MethodDelete, sa.AttrServiceRecord)
-		require.InDelta(t, 29, markers, 5)
-		require.Len(t, w.sentBy(providers), 5*polls+3*markers, "a Set, a Get and a Delete for each marker")
+		const stamps, probes = 30, 120 // a Get and a Set every 2 minutes, and the agent's Get every 30 s
+		require.InDelta(t, 6*polls+2*stamps+probes, len(w.sentBy(providers)), 25)
 		require.Equal(t, providers+1, w.Totals().Services)
 		require.NoError(t, c.Close())
 		require.Equal(t, providers, w.Totals().Services)
-	})
-}
-
-func TestMarkerOfAKilledWatcherGoesWithItsLease(t *testing.T) {
-	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
-		c := w.start(1)
-		watch(t, c.Client, ib.ServiceQuery{ID: store.ID}).after(0)
-		c.Kill()
-		pass(time.Second)
-		require.Equal(t, 1, w.Totals().Services)
-		pass(6 * time.Minute)
-		require.Zero(t, w.Totals())
 	})
 }
 
@@ -360,8 +347,8 @@ func TestLookupsSayThatAHardenedSAIgnoresThem(t *testing.T) {
 			require.NotErrorIs(t, err, ib.ErrNoSA)
 			require.ErrorContains(t, err, "hardened")
 		}
-		trusted := w.start(2, ib.WithSMKey(testfabric.SMKey))
-		require.Equal(t, w.provider(1, store), watch(t, trusted.Client, everySecond).after(0).Providers)
+		withKey := w.start(2, trusted)
+		require.Equal(t, w.provider(1, store), watch(t, withKey.Client, everySecond).after(0).Providers)
 	})
 }
 

@@ -13,19 +13,20 @@ type Directory struct {
 	client      *sa.Client
 	port        mad.Port
 	pathChanged func(sa.PathMatch)
-	marker      marker
+	hold        Holder
+	memory      memory
 
 	// mu guards the rest. It is held while the marker is deleted, and a mutex would then stop the clock of a synctest bubble.
 	mu      chan struct{}
 	pollers map[Query]*poller
+	marker  *marker // nil while there is no poller
 	closed  bool
 }
 
 // New sends nothing until the first Watch. pathChanged hears of each path that has gone or come back.
-func New(client *sa.Client, port mad.Port, pathChanged func(sa.PathMatch)) *Directory {
+func New(client *sa.Client, port mad.Port, hold Holder, pathChanged func(sa.PathMatch)) *Directory {
 	return &Directory{
-		client: client, port: port, pathChanged: pathChanged, mu: make(chan struct{}, 1), pollers: map[Query]*poller{},
-		marker: marker{client: client, port: port, turn: make(chan struct{}, 1)},
+		client: client, port: port, hold: hold, pathChanged: pathChanged, mu: make(chan struct{}, 1), pollers: map[Query]*poller{},
 	}
 }
 
@@ -33,7 +34,7 @@ func (d *Directory) lock()   { d.mu <- struct{}{} }
 func (d *Directory) unlock() { <-d.mu }
 
 // Doubt says that the SA may have forgotten, as after a port event. It does not block.
-func (d *Directory) Doubt() { d.marker.doubt() }
+func (d *Directory) Doubt() { d.memory.doubt() }
 
 // Watch calls see with the present View, and then with each later one that it is in time for. It returns nil when see
 // returns false, and otherwise why it has ended.
@@ -69,6 +70,9 @@ func (d *Directory) join(q Query) (*poller, error) {
 	if d.closed {
 		return nil, mad.ErrClosed
 	}
+	if d.marker == nil {
+		d.marker = startMarker(d.client, d.port, &d.memory, d.hold)
+	}
 	if d.pollers[q] == nil {
 		d.pollers[q] = startPoller(d, q)
 	}
@@ -91,10 +95,11 @@ func (d *Directory) retire(ctx context.Context, p *poller) {
 	delete(d.pollers, p.query)
 	if len(d.pollers) == 0 {
 		d.marker.remove(ctx)
+		d.marker = nil
 	}
 }
 
-// Close ends every Watch, and deletes the marker unless ctx has ended. It may be repeated.
+// Close ends every Watch, and lets go of the marker. It waits a moment for the SA, unless ctx has ended. It may be repeated.
 func (d *Directory) Close(ctx context.Context) {
 	d.lock()
 	defer d.unlock()

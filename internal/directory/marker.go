@@ -3,7 +3,7 @@ package directory
 import (
 	"context"
 	"math/rand/v2"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
@@ -13,146 +13,188 @@ import (
 
 const (
 	markerName = "madrigal watcher"
-	// A marker's ID is random within the range that the specification leaves to each host.
+	// The marker's ID lies in the range that the specification leaves to each host.
 	localIDs, localIDBits = 0x02, 56
-	// A marker is replaced about every markerTerm. Its lease is that, the longest wait for the next poll, and markerSlack.
-	markerTerm  = 2 * time.Minute
-	markerSlack = 2 * time.Minute
+	markerID              = localIDs<<localIDBits | 0x4d61647269676c
+
+	// The agent's renewal wipes the stamp, so the agent is given a lease that it seldom renews. The stamp comes with a
+	// short lease, so that the marker soon goes even if the port's last process is killed.
+	heldLease, stampedLease = 24 * time.Hour, 5 * time.Minute
+	// The stamp is renewed about every stampTerm, and stampRetry after a failure.
+	stampTerm, stampRetry = 2 * time.Minute, 15 * time.Second
+	// markerPatience is how long the first poll waits for the marker.
+	markerPatience = 3 * time.Second
 )
 
-var markerRetry = backoff.Policy{First: time.Second, Max: markerTerm}
+// A Holder registers a service with the port's agent, and waits for the SA until ctx ends. From then until ctx ends, it
+// calls restored each time that the agent has registered the service again.
+type Holder func(ctx context.Context, r sa.ServiceRecord, restored func()) (release func(context.Context), _ error)
 
 // A period is a number for a stretch of time in which the SA is not known to have forgotten anything.
 type period uint64
 
-// A marker keeps a record at the SA that shows whether it has forgotten. The agent does not hold it, since a record
-// that is restored or renewed proves nothing.
+// A memory is what is known of whether the SA has forgotten. It is safe for concurrent use.
+type memory struct {
+	mu sync.Mutex // guards the rest
+	// period advances whenever stamp changes, so all of a period has the stamp that the SA had before it began.
+	period period
+	// stamp is the marker's as last seen, or 0 if it had none or was missing.
+	stamp uint64
+}
+
+func (m *memory) now() period {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.period
+}
+
+// doubt says that the SA may have forgotten.
+func (m *memory) doubt() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.period++
+}
+
+func (m *memory) saw(stamp uint64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if stamp != m.stamp {
+		m.stamp = stamp
+		m.period++
+	}
+}
+
+// A marker is a service record that shows whether the SA has forgotten. All the watchers on a port share the same one.
+//
+// It is an ordinary registration, so the agent counts its holders, restores it and deletes it. That the SA has such a
+// record proves nothing, since it may just have been restored. Therefore the watchers write a random stamp into it,
+// which the agent does not know. An SA that shows the same stamp twice has forgotten nothing in between.
 type marker struct {
 	client *sa.Client
 	port   mad.Port
-	period atomic.Uint64
+	memory *memory
 
-	// turn is a lock that a context can stop waiting for. It guards the rest.
-	turn chan struct{}
-	// record is nil while there is none. It vouches for the period setIn only.
-	record             *sa.ServiceRecord
-	setIn              period
-	replaceAt, expires time.Time
-	failures           int
+	stop context.CancelFunc
+	// unstamped is poked when the marker may need a stamp. settled is closed when the first poll need not wait any more.
+	unstamped, settled chan struct{}
+	// ended delivers what removes the marker, once nothing writes to it any more.
+	ended chan func(context.Context)
 }
 
 func isMarker(r *sa.ServiceRecord) bool { return r.Name == markerName && r.ID>>localIDBits == localIDs }
 
-func (m *marker) now() period { return period(m.period.Load()) }
+func markerRecord(lease time.Duration) sa.ServiceRecord {
+	return sa.ServiceRecord{ID: markerID, PKey: mad.DefaultPKey, Name: markerName, Lease: uint32(lease / time.Second)}
+}
 
-// doubt says that the SA may have forgotten. It does not block.
-func (m *marker) doubt() { m.period.Add(1) }
+func startMarker(client *sa.Client, port mad.Port, memory *memory, hold Holder) *marker {
+	ctx, stop := context.WithCancel(context.Background())
+	m := &marker{
+		client: client, port: port, memory: memory, stop: stop,
+		unstamped: make(chan struct{}, 1), settled: make(chan struct{}), ended: make(chan func(context.Context), 1),
+	}
+	go m.keep(ctx, hold)
+	return m
+}
 
-func (m *marker) lock(ctx context.Context) bool {
+// remove lets go of the marker. It waits a moment for the SA, unless ctx has ended.
+func (m *marker) remove(ctx context.Context) {
+	m.stop()
+	release := <-m.ended
+	release(ctx)
+}
+
+func (m *marker) needsStamp() {
 	select {
-	case m.turn <- struct{}{}:
-		return true
-	case <-ctx.Done():
-		return false
+	case m.unstamped <- struct{}{}:
+	default:
 	}
 }
 
-func (m *marker) unlock() { <-m.turn }
+// keep holds the marker and keeps it stamped, until ctx ends.
+func (m *marker) keep(ctx context.Context, hold Holder) {
+	settle := sync.OnceFunc(func() { close(m.settled) })
+	defer time.AfterFunc(markerPatience, settle).Stop()
+	release, err := hold(ctx, markerRecord(heldLease), m.needsStamp)
+	// A watch needs no run directory. Without an agent it makes and deletes the marker itself.
+	alone := err != nil && ctx.Err() == nil
+	if alone {
+		release = m.delete
+	} else if err != nil {
+		release = func(context.Context) {}
+	}
+	defer func() { m.ended <- release }()
 
-// keep sees to it that a marker is there, and will be for some time. It sets a new one before it looks for the old,
-// so that a restart at any moment shows.
-func (m *marker) keep(ctx context.Context, needed time.Duration) {
-	if !m.lock(ctx) {
-		return
-	}
-	defer m.unlock()
-	began, old := time.Now(), m.record
-	if m.setIn == m.now() && began.Before(m.replaceAt) && (old == nil || began.Add(needed).Before(m.expires)) {
-		return
-	}
-	lease := markerTerm + needed + markerSlack
-	next, err := m.newRecord(lease)
-	if err != nil {
-		return
-	}
-	err = send(ctx, m.client, mad.MethodSet, next)
-	if err != nil && ctx.Err() == nil { // one that was cancelled may be there, and so must be deleted
-		// With an SA that takes no marker, every removal waits out its grace.
-		if m.setIn != m.now() {
-			m.record, m.setIn = nil, m.now()
+	for ctx.Err() == nil {
+		pause := backoff.Between(stampTerm*3/4, stampTerm*5/4)
+		if m.renewStamp(ctx, alone) != nil {
+			pause = stampRetry
 		}
-		m.replaceAt = time.Now().Add(markerRetry.Pause(m.failures))
-		m.failures++
-		return
-	}
-	m.replaceAt, m.failures = began.Add(backoff.Between(markerTerm*3/4, markerTerm*5/4)), 0
-	if old == nil || m.ask(ctx, mad.MethodGet, old) != nil {
-		m.doubt()
-	}
-	m.record, m.setIn, m.expires = next, m.now(), began.Add(lease)
-	if old != nil {
-		m.delete(ctx, old)
-	}
-}
-
-func (m *marker) newRecord(lease time.Duration) (*sa.ServiceRecord, error) {
-	attr, err := m.port.Attr()
-	if err != nil {
-		return nil, err
-	}
-	pkeys, err := m.port.PKeys()
-	if err != nil {
-		return nil, err
-	}
-	r := &sa.ServiceRecord{
-		ID:  localIDs<<localIDBits | rand.Uint64N(1<<localIDBits), //nolint:gosec // it need only differ from the port's others
-		GID: attr.GID(), PKey: mad.DefaultPKey, Name: markerName, Lease: uint32(lease / time.Second),
-	}
-	for _, pkey := range pkeys {
-		if !pkey.SamePartition(0) {
-			r.PKey = pkey.Full()
-			break
+		settle()
+		select {
+		case <-time.After(pause):
+		case <-m.unstamped:
+		case <-ctx.Done():
 		}
 	}
-	return r, nil
 }
 
-func (m *marker) ask(ctx context.Context, method mad.Method, r *sa.ServiceRecord) error {
-	return send(ctx, m.client, method, &sa.ServiceRecord{ID: r.ID, GID: r.GID, PKey: r.PKey})
+// renewStamp writes the stamp that the marker has, or a new one if it has none.
+func (m *marker) renewStamp(ctx context.Context, alone bool) error {
+	stamp, present, err := m.read(ctx)
+	if err != nil || !present && !alone {
+		return err // to bring back a missing marker would hide the SM's restart from the agent's probe
+	}
+	for stamp == 0 {
+		stamp = rand.Uint64() //nolint:gosec // it need only differ from earlier stamps
+	}
+	r := markerRecord(stampedLease)
+	r.Data64[0] = stamp
+	// A second attempt could carry the stamp over to an SA that has restarted since the Get.
+	if _, err := m.ask(ctx, mad.MethodSet, r, 1); err != nil {
+		return err
+	}
+	m.memory.saw(stamp)
+	return nil
+}
+
+// read returns the stamp at the SA, which is 0 if there is none.
+func (m *marker) read(ctx context.Context) (stamp uint64, present bool, _ error) {
+	r, err := m.ask(ctx, mad.MethodGet, sa.ServiceRecord{ID: markerID, PKey: mad.DefaultPKey}, fewAttempts)
+	present, err = found(err)
+	if err == nil {
+		m.memory.saw(r.Data64[0])
+	}
+	return r.Data64[0], present, err
 }
 
 // vouches reports whether the SA is proved to have forgotten nothing in all of p, up to now.
-func (m *marker) vouches(ctx context.Context, p period) (bool, error) {
-	if !m.lock(ctx) {
-		return false, ctx.Err()
+func (m *marker) vouches(ctx context.Context, p period) bool {
+	stamp, _, err := m.read(ctx)
+	if stamp == 0 && err == nil {
+		m.needsStamp()
 	}
-	defer m.unlock()
-	if m.record == nil || m.setIn != p || m.now() != p {
-		return false, nil
-	}
-	present, err := found(m.ask(ctx, mad.MethodGet, m.record))
-	if !present && err == nil {
-		m.record = nil
-		m.doubt()
-	}
-	return present && m.now() == p, err
+	return stamp != 0 && m.memory.now() == p
 }
 
-// remove deletes the marker, if there is one. No poller may be running.
-func (m *marker) remove(ctx context.Context) {
-	m.turn <- struct{}{}
-	defer m.unlock()
-	if m.record != nil && ctx.Err() == nil {
-		m.delete(ctx, m.record)
-	}
-	m.record = nil
-	m.doubt()
-}
-
-// delete waits only briefly, and even if ctx has just ended. What it misses goes with its lease.
-func (m *marker) delete(ctx context.Context, r *sa.ServiceRecord) {
+// delete waits only briefly. What it misses goes with its lease.
+func (m *marker) delete(ctx context.Context) {
 	const patience = 500 * time.Millisecond
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	_ = m.ask(ctx, mad.MethodDelete, r)
+	_, _ = m.ask(ctx, mad.MethodDelete, sa.ServiceRecord{ID: markerID, PKey: mad.DefaultPKey}, fewAttempts)
+}
+
+// ask sends r with this port's GID, and returns the SA's record.
+func (m *marker) ask(ctx context.Context, method mad.Method, r sa.ServiceRecord, attempts int) (answer sa.ServiceRecord, _ error) {
+	attr, err := m.port.Attr()
+	if err != nil {
+		return answer, err
+	}
+	r.GID = attr.GID()
+	data, err := send(ctx, m.client, method, &r, attempts)
+	if err == nil {
+		err = answer.Decode(data)
+	}
+	return answer, err
 }

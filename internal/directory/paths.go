@@ -76,7 +76,7 @@ func (d *Directory) checkPaths(ctx context.Context, checks *pathChecks, ro roste
 	}
 	for i, to := range due {
 		query := sa.PathRecord{SGID: attr.GID(), DGID: to.gid, PKey: to.pkey, Reversible: true, NumbPath: 1}
-		err := send(ctx, d.client, mad.MethodGet, &query)
+		_, err := send(ctx, d.client, mad.MethodGet, &query, fewAttempts)
 		noPath := errors.Is(err, sa.StatusNoRecords) || errors.Is(err, sa.StatusInvalidGID)
 		hadNone := checks.last[to].noPath
 		if err != nil && !noPath {

@@ -45,6 +45,7 @@ type View struct {
 // A poller serves all the watchers of one query.
 type poller struct {
 	directory *Directory
+	marker    *marker
 	query     Query
 	stop      context.CancelFunc
 	stopped   chan struct{}
@@ -55,6 +56,7 @@ type poller struct {
 	watchers int
 
 	roster   roster
+	handBack handBack
 	paths    pathChecks
 	failures int
 	// started is when the present poll began, or the first of the failed ones before it.
@@ -63,7 +65,7 @@ type poller struct {
 
 func startPoller(d *Directory, q Query) *poller {
 	ctx, stop := context.WithCancel(context.Background())
-	p := &poller{directory: d, query: q, stop: stop, stopped: make(chan struct{}), blank: &View{outdated: make(chan struct{})}}
+	p := &poller{directory: d, marker: d.marker, query: q, stop: stop, stopped: make(chan struct{}), blank: &View{outdated: make(chan struct{})}}
 	p.latest.Store(p.blank)
 	go p.run(ctx)
 	return p
@@ -71,6 +73,10 @@ func startPoller(d *Directory, q Query) *poller {
 
 func (p *poller) run(ctx context.Context) {
 	defer close(p.stopped)
+	select {
+	case <-p.marker.settled: // so that the marker can vouch for the providers in the first table
+	case <-ctx.Done():
+	}
 	for {
 		took, err := p.poll(ctx)
 		if ctx.Err() != nil {
@@ -84,7 +90,7 @@ func (p *poller) run(ctx context.Context) {
 		// Leases may be running out at an SA that hears no renewal. Further failures may be of this query alone, and must
 		// not keep the other pollers in doubt.
 		if p.failures == 1 {
-			p.directory.marker.doubt()
+			p.directory.memory.doubt()
 		}
 		p.publish(err)
 		select {
@@ -100,27 +106,33 @@ func (p *poller) poll(ctx context.Context) (time.Duration, error) {
 	d := p.directory
 	if p.failures == 0 {
 		p.started = time.Now()
-		d.marker.keep(ctx, 2*p.query.longestPause())
 	}
-	r, asked := reading{began: d.marker.now(), afterFailure: p.failures > 0}, time.Now()
-	records, err := Read(ctx, d.client, p.query.Filter)
+	asked := time.Now()
+	r, err := p.read(ctx)
 	if err != nil {
 		return 0, err
 	}
-	r.listed, r.ended, r.at, r.took = providersOf(records), d.marker.now(), time.Now(), time.Since(p.started)
-	if p.roster.needsMarker(r, p.query.Grace) {
-		r.vouched, err = d.marker.vouches(ctx, r.began)
-		if err != nil {
-			return 0, err
-		}
-		r.ended = d.marker.now()
-	}
+	r.listed = p.handBack.sift(r, p.roster, p.query.Grace)
 	p.roster = p.roster.after(r, p.query.Grace)
 	took := r.at.Sub(asked)
 	checking, cancel := context.WithTimeout(ctx, p.query.pathPatience(took))
 	defer cancel()
 	d.checkPaths(checking, &p.paths, p.roster)
 	return took, nil
+}
+
+// read asks for the table, and then for the marker.
+func (p *poller) read(ctx context.Context) (reading, error) {
+	d := p.directory
+	r := reading{began: d.memory.now(), afterFailure: p.failures > 0}
+	records, sm, err := d.readFromOneSM(ctx, p.query.Filter)
+	if err != nil {
+		return r, err
+	}
+	r.listed, r.sm, r.at, r.took = providersOf(records), sm, time.Now(), time.Since(p.started)
+	r.vouched = p.marker.vouches(ctx, r.began)
+	r.ended = d.memory.now()
+	return r, nil
 }
 
 func providersOf(records []sa.ServiceRecord) []Provider {

@@ -6,13 +6,15 @@ import (
 	"slices"
 	"time"
 
+	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/sa"
 )
 
 // A Provider is a record, and what else is known of it.
 type Provider struct {
 	Record sa.ServiceRecord
-	// Doubtful is one that the SA does not list, but may only have forgotten. NoPath is one that it has no path to.
+	// Doubtful says that the SA may have forgotten it, or may list it only from an earlier term as master.
+	// NoPath says that the SA has no path to it.
 	Doubtful, NoPath bool
 }
 
@@ -25,12 +27,14 @@ func Compare(a, b Provider) int {
 // A member is a provider on a roster.
 type member struct {
 	Provider
-	// period is when it was last listed or, if it is doubtful, when its grace began, at missingSince.
+	// period is when it was last listed or, if it is missing, when its grace began, at missingSince.
 	period       period
 	missingSince time.Time
 	// atRiskUntil is set while its lease may yet end because of a stall that is over. Its agent pauses between tries.
 	atRiskUntil time.Time
 }
+
+func (m member) missing() bool { return !m.missingSince.IsZero() }
 
 // A reading is one answer of the SA.
 type reading struct {
@@ -38,10 +42,12 @@ type reading struct {
 	listed []Provider
 	// began is the period before the question, and ended the one after the answer.
 	began, ended period
-	at           time.Time
+	// sm is the SM that answered.
+	sm mad.LID
+	at time.Time
 	// took includes the failed polls before.
 	took time.Duration
-	// vouched says that the marker of the period began was there after the answer.
+	// vouched says that the marker still had the stamp of the period began after the answer.
 	vouched bool
 	// afterFailure says that the poll before got no answer.
 	afterFailure bool
@@ -66,9 +72,9 @@ func fateOf(m member, r reading, grace time.Duration) fate {
 	switch {
 	case m.period != r.ended, r.afterFailure:
 		return graceBegins
-	case m.Doubtful && r.at.Sub(m.missingSince) < grace:
+	case m.missing() && r.at.Sub(m.missingSince) < grace:
 		return graceRuns
-	case m.Doubtful, r.vouched && !r.stalled(m.Provider) && m.atRiskUntil.IsZero():
+	case m.missing(), r.vouched && !r.stalled(m.Provider) && m.atRiskUntil.IsZero():
 		return removed
 	}
 	return graceBegins
@@ -82,11 +88,13 @@ func (r reading) lists(p Provider) bool {
 	return listed
 }
 
-// needsMarker reports whether the marker's word bears on what r does to the roster.
-func (ro roster) needsMarker(r reading, grace time.Duration) bool {
-	return slices.ContainsFunc(ro, func(m member) bool {
-		return m.period == r.ended && !r.lists(m.Provider) && fateOf(m, r, grace) != graceRuns
-	})
+// find returns the member with the identity of p.
+func (ro roster) find(p Provider) (member, bool) {
+	i, known := slices.BinarySearchFunc(ro, p, func(m member, p Provider) int { return Compare(m.Provider, p) })
+	if !known {
+		return member{}, false
+	}
+	return ro[i], true
 }
 
 // riskEnds returns the atRiskUntil of a provider that r lists.
@@ -94,9 +102,8 @@ func (ro roster) riskEnds(p Provider, r reading, grace time.Duration) (none time
 	if r.stalled(p) {
 		return r.at.Add(min(p.lease(), grace))
 	}
-	i, known := slices.BinarySearchFunc(ro, p, func(m member, p Provider) int { return Compare(m.Provider, p) })
-	if known && r.at.Before(ro[i].atRiskUntil) {
-		return ro[i].atRiskUntil
+	if m, _ := ro.find(p); r.at.Before(m.atRiskUntil) {
+		return m.atRiskUntil
 	}
 	return none
 }

@@ -40,14 +40,33 @@ func Read(ctx context.Context, client *sa.Client, f Filter) (records []sa.Servic
 	return records, nil
 }
 
-// send makes one request about one record. It gives up soon, since a later poll asks again.
-func send(ctx context.Context, client *sa.Client, method mad.Method, record sa.Record) error {
+// readFromOneSM returns the records, and the SM that they are from. It asks again if the SM has moved meanwhile.
+func (d *Directory) readFromOneSM(ctx context.Context, f Filter) ([]sa.ServiceRecord, mad.LID, error) {
+	for {
+		before, _ := d.port.Attr() // Read reports a failure in better words
+		records, err := Read(ctx, d.client, f)
+		if err != nil {
+			return nil, 0, err
+		}
+		if after, err := d.port.Attr(); err != nil || after.SMLID == before.SMLID {
+			return records, after.SMLID, err
+		}
+	}
+}
+
+// fewAttempts gives up soon, since a later poll asks again.
+const fewAttempts = 3
+
+// send makes one request about one record, and returns the record in the answer.
+func send(ctx context.Context, client *sa.Client, method mad.Method, record sa.Record, attempts int) ([]byte, error) {
 	request, err := sa.NewRequest(method, record)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	request.Attempts = 3
-	return client.Do(ctx, &request, new(sa.Reply))
+	request.Attempts = attempts
+	var reply sa.Reply
+	err = client.Do(ctx, &request, &reply)
+	return reply.Data, err
 }
 
 // found tells a record that is absent from a request that failed.

@@ -28,7 +28,7 @@ func openSMTime(b *testing.B) int64 {
 	return used.Nano()
 }
 
-// OpenSM keeps its services in a list, and each watching client adds a marker to that. So a request's cost is measured
+// OpenSM keeps its services in a list, and each watching port adds a marker to that. So a request's cost is measured
 // beside as many markers as there would be.
 func BenchmarkWatchersAtOpenSM(b *testing.B) {
 	requireIBSim(b)
@@ -41,9 +41,9 @@ func BenchmarkWatchersAtOpenSM(b *testing.B) {
 	marker := func(n int) *sa.ServiceRecord {
 		return &sa.ServiceRecord{ID: 2<<56 | uint64(n), GID: attr.GID(), PKey: mad.DefaultPKey, Name: "madrigal watcher", Lease: 320}
 	}
-	oldest, next := 0, 0
+	next := 0
 	for _, watchers := range []int{1, 1000, 10_000} {
-		for ; next-oldest < watchers; next++ {
+		for ; next < watchers; next++ {
 			check(b, c.SA().Set(ctx, marker(next)))
 		}
 		run := func(name string, op func()) {
@@ -63,13 +63,12 @@ func BenchmarkWatchersAtOpenSM(b *testing.B) {
 		run("path", func() {
 			check(b, c.SA().Get(ctx, &sa.PathRecord{SGID: attr.GID(), DGID: hostGID(0), PKey: mad.DefaultPKey, Reversible: true, NumbPath: 1}))
 		})
-		run("marker", func() {
-			old := marker(oldest)
-			old.Name, old.Lease = "", 0
-			check(b, c.SA().Set(ctx, marker(next)))
-			check(b, c.SA().Get(ctx, old))
-			check(b, c.SA().Delete(ctx, old))
-			oldest, next = oldest+1, next+1
-		})
+		turn := 0
+		anyMarker := func() *sa.ServiceRecord {
+			turn += 7919 // a prime, so that every part of OpenSM's list is asked for
+			return marker(turn % watchers)
+		}
+		run("marker", func() { check(b, c.SA().Get(ctx, anyMarker())) })
+		run("stamp", func() { check(b, c.SA().Set(ctx, anyMarker())) })
 	}
 }

@@ -34,8 +34,8 @@ func watchServices(ctx context.Context, t *tool.Tool, k *kind, f *filter) error 
 	query.All = query.ID == 0 && query.Name == ""
 	f.local = append(f.local, f.indexed...)
 
-	// Like any query, it leaves the port's agent and the run directory alone.
-	client, err := t.Client(ctx, ib.WithSMKey(t.SMKey), ib.WithoutSharing())
+	// Unlike other queries it joins the port's agent, which removes the watch's marker if this process is killed.
+	client, err := t.Client(ctx, ib.WithSMKey(t.SMKey))
 	if err != nil {
 		return err
 	}
