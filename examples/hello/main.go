@@ -8,12 +8,13 @@ import (
 	"log"
 	"os"
 	"os/signal"
+	"syscall"
 
 	"github.com/madrigal-ib/madrigal/ib"
 )
 
 func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	mgid := ib.MustParseGID("ff12:1234:ffff::42")
 	m, err := ib.Join(ctx, ib.Group{MGID: mgid, Create: &ib.GroupParams{QKey: 0x1234}})

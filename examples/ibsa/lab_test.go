@@ -13,6 +13,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -123,6 +124,18 @@ func TestLabHoldersShowInStatusAndReleaseOnEachSignal(t *testing.T) {
 		assert.NoError(t, p.Wait(), p.Output())
 		assert.Contains(t, p.Output(), "released")
 	}
+	assert.Zero(t, u.held())
+}
+
+// GNU timeout signals its child and then its process group. The slow answer keeps the release going past the second signal.
+func TestLabTwoSignalsAtOnceLetTheReleaseFinish(t *testing.T) {
+	u := rootOn(t, 1)
+	join := u.start("join --create "+someGroup, "held")
+	lab.SetFaults(t, 1, lab.Faults{DelayRxMillis: 300})
+	join.Signal(syscall.SIGTERM)
+	time.Sleep(50 * time.Millisecond)
+	_ = join.Cmd.Process.Signal(syscall.SIGTERM) // on a busy host the release may be over
+	assert.NoError(t, join.Wait(), join.Output())
 	assert.Zero(t, u.held())
 }
 

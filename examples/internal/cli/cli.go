@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
 )
@@ -26,14 +27,18 @@ type Stdio struct {
 	Out, Err io.Writer
 }
 
-// Main runs a program and exits. The context ends at the first signal, and a second ends the program at once.
+// signalBurst is how long further signals count as the same request to stop. GNU timeout signals its child and then its
+// process group, and a closing terminal and a service manager also send more than one.
+const signalBurst = time.Second
+
+// Main runs a program and exits. The context ends at the first signal. A signal after signalBurst ends the program at once.
 func Main(run func(ctx context.Context, args []string, std Stdio) int) {
 	signals := []os.Signal{os.Interrupt, syscall.SIGTERM}
 	if !signal.Ignored(syscall.SIGHUP) { // asking for it would undo nohup
 		signals = append(signals, syscall.SIGHUP)
 	}
 	ctx, restore := signal.NotifyContext(context.Background(), signals...)
-	context.AfterFunc(ctx, restore)
+	context.AfterFunc(ctx, func() { time.AfterFunc(signalBurst, restore) })
 	os.Exit(run(ctx, os.Args[1:], Stdio{os.Stdin, os.Stdout, os.Stderr}))
 }
 
