@@ -27,6 +27,7 @@ type Client struct {
 	watch  *portwatch.Watch
 	member *share.Member
 	sa     *sa.Client
+	device deviceWatch
 
 	directory  *directory.Directory
 	pathConfig sa.PathCacheConfig
@@ -167,5 +168,6 @@ func (c *Client) closePort() error {
 	if cache := c.paths.Load(); cache != nil {
 		_ = cache.Close()
 	}
+	defer c.device.wait()
 	return errors.Join(c.sa.Close(), c.port.Close())
 }

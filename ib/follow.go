@@ -31,7 +31,7 @@ type QueuePair interface {
 
 // Follow keeps qp configured for the group and attached to it. It blocks until ctx ends, m is released, the device is
 // removed or qp fails, and returns why: the context's error, ErrClosed, ErrPortGone or qp's. By then it has detached
-// qp, which may be destroyed.
+// qp, which may be destroyed. It returns ErrPortGone even if the device came back while the process was suspended.
 //
 // qp stays attached while m is Lost or Failed, since the switches may still forward, and hears nothing of a
 // restoration that changes nothing. When the MLID changes, Follow detaches, configures and attaches, in that order.
@@ -42,7 +42,7 @@ func (m *Membership) Follow(ctx context.Context, qp QueuePair) error {
 		return m.handle.fail("follow", invalid("the queue pair is nil"))
 	}
 	f := follower{m: m, qp: qp}
-	err := f.run(ctx)
+	err := f.runWhilePlugged(ctx)
 	if detachErr := f.detach(); detachErr != nil {
 		err = fmt.Errorf("%w; then %w", err, detachErr)
 	}
@@ -66,6 +66,33 @@ type follower struct {
 	qp       QueuePair
 	group    GroupInfo // as last configured
 	attached bool      // to group's MGID and MLID
+}
+
+// runWhilePlugged is run, but also ends when the device is removed.
+func (f *follower) runWhilePlugged(ctx context.Context) error {
+	c := f.m.handle.client
+	if c == nil {
+		return ErrClosed
+	}
+	device, err := c.device.present(c.port)
+	if err != nil {
+		return withRemedy(mad.Cause(err))
+	}
+	running, stop := context.WithCancel(ctx)
+	defer stop()
+	defer context.AfterFunc(device, stop)()
+	err = f.run(running)
+	if ctx.Err() == nil && device.Err() != nil {
+		err = context.Cause(device) // whatever else has failed, it did so because of that
+	}
+	return withRemedy(err)
+}
+
+func withRemedy(err error) error {
+	if errors.Is(err, ErrPortGone) {
+		return fmt.Errorf("%w; make a new queue pair once the membership is restored", err)
+	}
+	return err
 }
 
 // run ends only with an error.
@@ -108,7 +135,7 @@ func (f *follower) configure(u GroupUpdate) error {
 	case u.Status == Released:
 		return ErrClosed
 	case errors.Is(u.Err, ErrPortGone):
-		return fmt.Errorf("%w; make a new queue pair once the membership is restored", ErrPortGone)
+		return ErrPortGone
 	case u.GroupInfo == f.group:
 		return nil
 	}

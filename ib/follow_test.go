@@ -209,6 +209,40 @@ func TestFollowEndsAndSaysWhy(t *testing.T) {
 	}
 }
 
+// A stalledQP keeps Follow from running, as the suspension of its process would.
+type stalledQP struct {
+	scriptedQP
+	resume chan struct{}
+}
+
+func (q *stalledQP) Attach(mgid ib.GID, mlid ib.LID) error {
+	<-q.resume
+	return q.scriptedQP.Attach(mgid, mlid)
+}
+
+func TestFollowTellsOfAnUnpluggingThatItSleptThrough(t *testing.T) {
+	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
+		m := must(w.start(1).Join(t.Context(), creatable(1)))(t)
+		for range 2 {
+			qp, ended := &stalledQP{resume: make(chan struct{})}, make(chan error, 1)
+			go func() { ended <- m.Follow(t.Context(), qp) }()
+			pass(time.Second)
+			w.Unplug(1)
+			pass(time.Second)
+			w.Plug(1)
+			pass(time.Minute)
+			require.Equal(t, ib.Restored, m.State().Status)
+			close(qp.resume)
+			pass(time.Second)
+			require.Len(t, ended, 1)
+			err := <-ended
+			require.ErrorIs(t, err, ib.ErrPortGone)
+			require.ErrorContains(t, err, "make a new queue pair")
+			require.Equal(t, []string{"configure 0xc001", "attach 0xc001", "detach 0xc001"}, qp.news())
+		}
+	})
+}
+
 func TestFollowRefusesWhatCouldNeverWork(t *testing.T) {
 	assert.ErrorIs(t, new(ib.Membership).Follow(t.Context(), nil), ib.ErrInvalid)
 	assert.ErrorIs(t, new(ib.Membership).Follow(t.Context(), new(scriptedQP)), ib.ErrClosed)

@@ -71,7 +71,7 @@ type holding struct {
 
 var causes = map[string]error{
 	"ErrRunDir": ib.ErrRunDir, "ErrForeignAgent": ib.ErrForeignAgent, "ErrPermission": fs.ErrPermission, "ErrLimit": ib.ErrLimit,
-	"ErrUnsupported": errors.ErrUnsupported,
+	"ErrUnsupported": errors.ErrUnsupported, "ErrPortGone": ib.ErrPortGone,
 }
 
 // These begin the lines that a child prints for its parent. JSON follows.
@@ -147,6 +147,8 @@ func (c *child) do(req request, r *reply) (err error) {
 		s := offered.Service()
 		s.Data32[0] = req.Load
 		return offered.Replace(ctx, s)
+	case "follow":
+		return c.handles[req.Items[0]].Closer.(*ib.Membership).Follow(ctx, toldQP{})
 	case "query":
 		return c.client.SA().Get(ctx, &sa.PathRecord{SGID: lab.GID(node), DGID: lab.GID(0)})
 	case "spawn":
