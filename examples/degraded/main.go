@@ -1,4 +1,4 @@
-// Degraded prints every cable that runs narrower or slower than both its ends allow.
+// Degraded prints every cable that runs narrower or slower than both its ends allow, or is not Active.
 package main
 
 import (
@@ -17,7 +17,7 @@ func main() {
 	}
 	subnet, err := topology.Discover(context.Background(), port, topology.Config{})
 	for _, c := range subnet.Degraded() {
-		fmt.Printf("%v to %v runs at %v, and could at %v\n", c.A, c.B, c.Link, c.Best)
+		fmt.Printf("%v to %v is %v at %v, and could run at %v\n", c.A, c.B, c.State(), c.Link, c.Best)
 	}
 	if err != nil { // last, since a silent node still leaves a graph
 		log.Fatal(err)

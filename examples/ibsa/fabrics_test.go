@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/madrigal-ib/madrigal/examples/internal/cli"
 	"github.com/madrigal-ib/madrigal/ib/mad"
@@ -69,8 +70,77 @@ func TestAggregationNodesAreMarkedAndLeaveSpinesAboveLeaves(t *testing.T) {
 	assert.Equal(t, 3, strings.Count(offline(t, "topo --json "+file).out, `"aggregation_node":true`))
 }
 
+const twoPlanes = `Hca 2 "h"
+[1](a1) "s"[1] # lid 4
+[2](a1) "s"[2] # lid 4
+Switch 3 "s"
+[1] "h"[1]
+[2] "h"[2]
+[3] "here"
+Hca 1 "here"
+[1] "s"[3]`
+
 func TestPlanesAreNumberedAndAreNoProblem(t *testing.T) {
-	r := offline(t, "topo --json "+saved(t, "Hca 2 \"h\"\n[1](a1) \"s\"[1] # lid 4\n[2](a1) \"s\"[2] # lid 4\nSwitch 2 \"s\"\n[1] \"h\"[1]\n[2] \"h\"[2]"))
+	r := offline(t, "topo --json "+saved(t, twoPlanes))
 	assert.Equal(t, cli.ExitOK, r.status, r.out)
 	assert.Regexp(t, `^.*"plane":1.*"plane":2.*\n.*"plane":null`, r.out)
+}
+
+func TestField23CountersThatWereReadAreShownAndThoseNotShownAreNotReset(t *testing.T) {
+	simulate(t, testfabric.Config{}, func(w *world) {
+		require.NoError(t, w.SetCounter(leafGUID, 3, mad.SymbolErrorCounter, 7))
+		w.SetFaults(testfabric.Faults{Attr: mad.AttrPortXmitDiscardDetails, Loss: 1})
+		for range 2 {
+			r := w.ibsa("counters 5 --details --reset --json")
+			assert.Equal(t, []any{"0", "0", "7", "0"}, column(t, r.out, "symbol_error_counter"))
+			assert.Equal(t, []any{nil, nil, nil, nil}, column(t, r.out, "port_inactive_discards"))
+			assert.Equal(t, []int{cli.ExitFailed, 1}, []int{r.status, strings.Count(r.err, "get PortXmitDiscardDetails")})
+		}
+	})
+}
+
+func TestCountersOfAnAdapterWithPlanesAreReadForEachPlane(t *testing.T) {
+	layout, err := testfabric.ParseTopology(strings.NewReader(twoPlanes))
+	require.NoError(t, err)
+	simulate(t, testfabric.Config{Topology: layout}, func(w *world) {
+		for _, node := range []string{"4", "0x00000000000000a1", "h"} {
+			assert.Equal(t, []any{1.0, 2.0}, column(t, w.succeed("counters --json "+node), "port_num"), node)
+		}
+	})
+}
+
+func TestCountersOfTwoPortsWithOneLIDAreUnknown(t *testing.T) {
+	simulate(t, testfabric.Config{}, func(w *world) {
+		const recordsStart, recordSize = 56, 112
+		w.host.OpenPort = func(string) (mad.Port, error) {
+			return testfabric.Edited(w.Port(here), func(reply []byte) {
+				if mad.Method(reply[3]) == mad.MethodGetTableResp {
+					reply[recordsStart+3*recordSize+1] = byte(w.LID(2))
+				}
+			}), nil
+		}
+		r := w.ibsa("counters --all --json")
+		assert.Equal(t, []any{1.0, 2.0, 5.0, 5.0, 5.0, 5.0}, column(t, r.out, "lid"))
+		assert.Contains(t, r.err, "another port has the same LID")
+	})
+}
+
+func TestField21ErrorsNameWhatThisPortKnowsOfItself(t *testing.T) {
+	simulate(t, testfabric.Config{}, func(w *world) {
+		assert.Contains(t, w.ibsa("path 3 --pkey 0x8001").err, "sim1:1: the port is not in partition 0x8001")
+		w.SetPKeys(here, 0x7fff)
+		w.SetPKeys(2, 0x7fff)
+		for _, line := range []string{"path 3", "counters 3", "counters node2", "counters 3/1", "counters --all", "query nodes", "query links"} {
+			assert.Contains(t, w.ibsa(line).err, "only a limited member", line)
+		}
+		w.host.Sysfs = func(string) (mad.Counts, error) { return mad.Counts{}, nil }
+		assert.Equal(t, []any{2.0}, column(t, w.succeed("counters --json"), "lid"), "it cannot ask itself, but has sysfs")
+
+		w.SetLink(here, false)
+		for _, line := range []string{"counters 3", "counters 3/1", "query nodes --direct lid=3", "query nodes --sm-key 1"} {
+			said := w.ibsa(line).err
+			assert.Contains(t, said, "it has no link", line)
+			assert.NotRegexp(t, "LID/PORT|M_Key|--sm-key|check the LID", said, line)
+		}
+	})
 }

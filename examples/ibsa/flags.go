@@ -64,7 +64,7 @@ var flags = []*flag{
 	{"node-name-map", "FILE", "names for nodes, by GUID", func(o *options) Setter { return into(&o.NameMap, asTyped) }},
 	{"format", "FORMAT", "table (default), json, ibnetdiscover or dot", func(o *options) Setter { return into(&o.Format, topo.ParseFormat) }},
 	{"diff", "FILE", "list what differs from this ibnetdiscover text", func(o *options) Setter { return into(&o.Diff, asTyped) }},
-	{"degraded", "", "only cables that run below what both ends allow", func(o *options) Setter { return into(&o.Degraded, tool.ParseBool) }},
+	{"degraded", "", "only cables that run below what both ends allow, or are not Active", func(o *options) Setter { return into(&o.Degraded, tool.ParseBool) }},
 	{"window", "N", "the most SMPs in flight (default 8)", func(o *options) Setter { return into(&o.Window, topo.ParseWindow) }},
 	{"pkey", "PKEY", "the partition (default 0xffff)", func(o *options) Setter { return into(&o.PKey, mad.ParsePKey) }},
 	{"state", "STATE", "full (default), non, send-only-non or send-only-full", func(o *options) Setter { return into(&o.Group.State, sa.ParseJoinState) }},

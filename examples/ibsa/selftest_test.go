@@ -202,6 +202,6 @@ func TestSelftestOnALimitedPortSkipsOnlyItsCounters(t *testing.T) {
 	simulate(t, testfabric.Config{}, func(w *world) {
 		w.SetPKeys(here, 0x7fff)
 		assert.Equal(t, map[string]string{"counters": diagnose.Skipped}, notOK(t, w.succeed("selftest --json")))
-		assert.Contains(t, w.ibsa("counters").err, "limited member")
+		assert.Contains(t, w.ibsa("counters 2/1").err, "limited member")
 	})
 }

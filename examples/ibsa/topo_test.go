@@ -195,7 +195,7 @@ func TestField20EverySpeedIsShownAsItself(t *testing.T) {
 			for _, line := range []string{"query ports lid=3", "query ports lid=3 --direct", "query ports lid=97 port_num=2", "topo", "topo --direct"} {
 				assert.Equal(t, speed, column(t, w.succeed(line+" --json"), "speed")[0], line)
 			}
-			w.SetFaults(testfabric.Faults{Class: mad.ClassSMP, Loss: 1})
+			w.SetFaults(testfabric.Faults{Attr: mad.AttrMellanoxPortInfo, Loss: 1})
 			if r := w.ibsa("query ports lid=3 --json"); speed != "XDR" {
 				assert.Equal(t, []any{"unknown"}, column(t, r.out, "speed"))
 				assert.Contains(t, r.err, "only a node can tell QDR from FDR10")

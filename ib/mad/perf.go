@@ -5,15 +5,20 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"sync"
 	"sync/atomic"
+
+	"github.com/madrigal-ib/madrigal/internal/inflight"
 )
 
 // A PerfClient reads port counters from any node. Only Reset clears any. It is safe for concurrent use.
 type PerfClient struct {
 	getter getter
-	window int
+	keys   *recentKeys
 }
+
+// maxSilentNodes is how many requests of a sweep may be overdue. It is the size of Linux's receive queue for MADs, so
+// their replies would fit even if they all came at once.
+const maxSilentNodes = 512
 
 // A PerfTarget is a port whose counters are wanted.
 type PerfTarget struct {
@@ -42,6 +47,9 @@ type Reading[C any] struct {
 	Target   PerfTarget
 	Counters C
 	Err      error
+	// Incomplete is set if Counters lacks some that the node may have, because the request for those failed. The counters
+	// that are there are valid.
+	Incomplete error
 }
 
 // DialPerf returns a client on p. Closing the client leaves p open.
@@ -50,11 +58,7 @@ func DialPerf(p Port, cfg ClientConfig) (*PerfClient, error) {
 	if err != nil {
 		return nil, err
 	}
-	window := cfg.Window
-	if window <= 0 {
-		window = defaultWindow
-	}
-	return &PerfClient{getter: g, window: window}, nil
+	return &PerfClient{getter: g, keys: &recentKeys{port: p}}, nil
 }
 
 // ClassPortInfo returns the capabilities of the target's node, which say what PortCountersExtended holds there.
@@ -80,19 +84,19 @@ func (c *PerfClient) ExtendedCounters(ctx context.Context, t PerfTarget) (PortCo
 // CountersOf reads the counters of many ports, as many at once as the client's window allows. It yields exactly one
 // Reading for each target, in their order, even after ctx has ended. Leaving the loop stops the requests.
 func (c *PerfClient) CountersOf(ctx context.Context, targets []PerfTarget) iter.Seq[Reading[PortCounters]] {
-	return readEach(ctx, targets, c.window, c.Counters)
+	return readEach(ctx, c, targets, c.Counters)
 }
 
 // ExtendedCountersOf is CountersOf for the 64-bit counters.
 func (c *PerfClient) ExtendedCountersOf(ctx context.Context, targets []PerfTarget) iter.Seq[Reading[PortCountersExtended]] {
-	return readEach(ctx, targets, c.window, c.ExtendedCounters)
+	return readEach(ctx, c, targets, c.ExtendedCounters)
 }
 
 // Close ends the calls under way with ErrClosed.
 func (c *PerfClient) Close() error { return c.getter.client.Close() }
 
 func (c *PerfClient) get(ctx context.Context, what string, t PerfTarget, attr attribute) error {
-	return c.ask(ctx, MethodGet, what, t.addressed(c.getter.port.Attr), attr)
+	return c.ask(ctx, nil, MethodGet, what, t.addressed(c.getter.port.Attr), attr)
 }
 
 // addressed gives t a GID if the local port needs one. If that port cannot be read, the send says why.
@@ -106,16 +110,21 @@ func (t PerfTarget) addressed(local func() (PortAttr, error)) PerfTarget {
 	return t
 }
 
-func (c *PerfClient) ask(ctx context.Context, method Method, what string, t PerfTarget, attr attribute) error {
+func (c *PerfClient) ask(ctx context.Context, window *inflight.Window, method Method, what string, t PerfTarget, attr attribute) error {
 	if t.SharedLID {
 		return c.opError("reach the counters", t, fmt.Errorf("%w; have the SM assign the LIDs again", ErrSharedLID))
 	}
-	err := c.getter.ask(ctx, method, Addr{LID: t.LID, QPN: 1, QKey: GSIQKey, SL: t.SL, PKey: t.PKey, GID: t.GID}, attr, 0)
-	if err == nil {
+	to := Addr{LID: t.LID, QPN: 1, QKey: GSIQKey, SL: t.SL, PKey: t.PKey, GID: t.GID}
+	err := window.Do(ctx, func() error { return c.getter.ask(ctx, Request{To: to, Method: method}, attr) })
+	switch {
+	case err == nil:
 		return nil
-	}
-	if errors.Is(err, StatusInvalidField) {
+	case errors.Is(err, StatusInvalidField):
 		err = fmt.Errorf("%w; check the port number, which starts at 1 on an adapter", err)
+	case errors.Is(err, ErrTimeout):
+		if why := whyCutOff(c.getter.port, c.keys.read, t.PKey); why != nil {
+			err = fmt.Errorf("%w; %w", err, why)
+		}
 	}
 	if method == MethodSet {
 		return c.opError("reset "+what, t, err)
@@ -128,41 +137,44 @@ func (c *PerfClient) opError(op string, t PerfTarget, err error) error {
 }
 
 func readEach[C any](
-	ctx context.Context, targets []PerfTarget, workers int, read func(context.Context, PerfTarget) (C, error),
+	ctx context.Context, c *PerfClient, targets []PerfTarget, read func(context.Context, PerfTarget) (C, error),
 ) iter.Seq[Reading[C]] {
-	return readMany(ctx, targets, len(targets), workers, func(ctx context.Context, i int, report func(int, C, error)) {
-		counters, err := read(ctx, targets[i])
-		report(i, counters, err)
+	return readMany(ctx, c, targets, len(targets), func(ctx context.Context, window *inflight.Window, i int, report func(int, Reading[C])) {
+		var r Reading[C]
+		if err := window.Do(ctx, func() error { r.Counters, r.Err = read(ctx, targets[i]); return nil }); err != nil {
+			r.Err = c.opError("get the counters", targets[i], err)
+		}
+		report(i, r)
 	})
 }
 
 // readMany runs jobs, which between them report on each target once. It lets the workers run ahead of the loop, so
 // that a silent target delays its own place in the order but not the requests after it.
 func readMany[C any](
-	ctx context.Context, targets []PerfTarget, jobs, workers int,
-	run func(ctx context.Context, job int, report func(target int, counters C, err error)),
+	ctx context.Context, c *PerfClient, targets []PerfTarget, jobs int,
+	run func(ctx context.Context, window *inflight.Window, job int, report func(target int, r Reading[C])),
 ) iter.Seq[Reading[C]] {
 	return func(yield func(Reading[C]) bool) {
-		var running sync.WaitGroup
-		defer running.Wait()
+		cfg := &c.getter.client.cfg
+		window := inflight.NewWindow(min(cfg.Window, jobs), maxSilentNodes, cfg.Timeout)
+		defer window.Wait()
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 
 		readings := make([]Reading[C], len(targets)) // each is its worker's, until its index is sent to finished
 		finished := make(chan int, len(targets))
-		report := func(i int, counters C, err error) {
-			readings[i] = Reading[C]{Target: targets[i], Counters: counters, Err: err}
+		report := func(i int, r Reading[C]) {
+			r.Target = targets[i]
+			readings[i] = r
 			finished <- i
 		}
 		var claimed atomic.Int64
 		defer claimed.Store(int64(jobs))
-		for range min(workers, jobs) {
-			running.Go(func() {
-				for job := int(claimed.Add(1) - 1); job < jobs; job = int(claimed.Add(1) - 1) {
-					run(ctx, job, report)
-				}
-			})
-		}
+		window.Start(func() {
+			for job := int(claimed.Add(1) - 1); job < jobs; job = int(claimed.Add(1) - 1) {
+				run(ctx, window, job, report)
+			}
+		})
 		ready := make([]bool, len(targets))
 		for i := range targets {
 			for !ready[i] {

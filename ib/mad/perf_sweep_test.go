@@ -86,15 +86,76 @@ func TestAnyRefusalOfAbilitiesOrDetailsLeavesTheUsualCounters(t *testing.T) {
 			}
 			onPerf(t, testfabric.Config{}, refuse, func(t *testing.T, f *testfabric.Fabric, c *mad.PerfClient) {
 				r := slices.Collect(c.Sweep(t.Context(), []mad.PerfTarget{{LID: f.LID(2), Port: 1}}, mad.SweepOptions{Details: true}))[0]
-				if status == mad.StatusBusy {
-					assert.ErrorIs(t, r.Err, status, "that is no word on what the node has")
-					return
-				}
+				assert.Equal(t, status == mad.StatusBusy, r.Incomplete != nil, "busy is no word on what the node has")
 				require.NoError(t, r.Err)
 				assert.Equal(t, "0", r.Counters.Get(mad.SymbolErrorCounter).String())
 			})
 		}
 	}
+}
+
+func TestField23UnansweredOptionalRequestCostsOnlyItsOwnCounters(t *testing.T) {
+	shown := []mad.Counter{mad.PortRcvData, mad.SymbolErrorCounter, mad.PortXmitWait, mad.PortLoopingErrors, mad.PortInactiveDiscards}
+	for attr, want := range map[mad.AttrID]string{
+		mad.AttrClassPortInfo:          "[- 7 - 7 7]",
+		mad.AttrPortCountersExtended:   "[- 7 7 7 7]",
+		mad.AttrPortRcvErrorDetails:    "[7 7 7 - 7]",
+		mad.AttrPortXmitDiscardDetails: "[7 7 7 7 -]",
+	} {
+		onPerf(t, testfabric.Config{}, nil, func(t *testing.T, f *testfabric.Fabric, c *mad.PerfClient) {
+			const leaf = 0x0200000000000600
+			targets := []mad.PerfTarget{{LID: 5, Port: 3}, {LID: 5, Port: 4}}
+			for _, counter := range shown {
+				require.NoError(t, f.SetCounter(leaf, 3, counter, 7))
+				require.NoError(t, f.SetCounter(leaf, 4, counter, 7))
+			}
+			f.SetFaults(testfabric.Faults{Attr: attr, Loss: 1})
+			start := time.Now()
+			for r := range c.Sweep(t.Context(), targets, mad.SweepOptions{Details: true}) {
+				require.NoError(t, r.Err)
+				assert.ErrorIs(t, r.Incomplete, mad.ErrTimeout)
+				var got []mad.Count
+				for _, counter := range shown {
+					got = append(got, r.Counters.Get(counter))
+				}
+				assert.Equal(t, want, fmt.Sprint(got))
+			}
+			assert.Equal(t, 2*time.Second, time.Since(start), "the node is asked once")
+		})
+	}
+}
+
+func TestSilentNodesWaitBesideTheWindow(t *testing.T) {
+	onPerf(t, testfabric.Config{}, nil, func(t *testing.T, f *testfabric.Fabric, c *mad.PerfClient) {
+		var targets []mad.PerfTarget
+		for lid := range mad.LID(160) {
+			targets = append(targets, mad.PerfTarget{LID: 1000 + lid, Port: 1})
+		}
+		targets = append(targets, mad.PerfTarget{LID: f.LID(2), Port: 1})
+		const tenWindowsAndATimeOut = 10*time.Second/8 + 2*time.Second
+		ctx, cancel := context.WithTimeout(t.Context(), 2*tenWindowsAndATimeOut)
+		defer cancel()
+		assert.NoError(t, slices.Collect(c.Sweep(ctx, targets, mad.SweepOptions{}))[160].Err)
+		assert.NoError(t, slices.Collect(c.CountersOf(ctx, targets))[160].Err)
+		assert.NoError(t, ctx.Err())
+	})
+}
+
+func TestField21SilenceIsFirstBlamedOnWhatTheLocalPortKnows(t *testing.T) {
+	onPerf(t, testfabric.Config{}, nil, func(t *testing.T, f *testfabric.Fabric, c *mad.PerfClient) {
+		read := func() error {
+			_, err := c.Counters(t.Context(), mad.PerfTarget{LID: f.LID(2), Port: 1})
+			require.ErrorIs(t, err, mad.ErrTimeout)
+			return err
+		}
+		require.NoError(t, mad.WhyCutOff(f.Port(1), 0))
+		assert.ErrorContains(t, mad.WhyCutOff(f.Port(1), 0x0001), "not in partition 0x8001")
+		f.SetPKeys(1, 0x7fff)
+		f.SetPKeys(2, 0x7fff)
+		assert.ErrorIs(t, read(), mad.ErrLimitedMember)
+		f.SetLink(1, false)
+		assert.ErrorIs(t, read(), mad.ErrPortDown)
+	})
 }
 
 func TestResetFailsOnlyOverDetailsThatTheNodeGives(t *testing.T) {

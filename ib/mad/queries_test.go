@@ -34,7 +34,7 @@ func TestSMPsCarryTheMKeyAndNameWhatFailed(t *testing.T) {
 
 		_, err = c.NodeDescription(t.Context(), 0x999)
 		require.ErrorIs(t, err, mad.ErrTimeout)
-		assert.Regexp(t, "^get NodeDescription from LID 2457 on .*: no reply.*M_Key", err.Error())
+		assert.Regexp(t, "^get NodeDescription from LID 2457 on .*: no reply.*has no route to that LID", err.Error())
 
 		f.ResetLog()
 		for _, lid := range []mad.LID{0, 0xc000, mad.PermissiveLID} {
@@ -42,6 +42,64 @@ func TestSMPsCarryTheMKeyAndNameWhatFailed(t *testing.T) {
 			require.ErrorContains(t, err, "not a port's LID")
 		}
 		assert.Empty(t, f.Log())
+	})
+}
+
+func onSMP(t *testing.T, cfg testfabric.Config, test func(*testing.T, *testfabric.Fabric, *mad.SMPClient)) {
+	synctest.Test(t, func(t *testing.T) {
+		f := testfabric.New(cfg)
+		defer func() { require.NoError(t, f.Close()) }()
+		c, err := mad.DialSMP(f.Port(1), mad.SMPConfig{MAD: mad.ClientConfig{Attempts: 3, Fixed: true}})
+		require.NoError(t, err)
+		defer func() { require.NoError(t, c.Close()) }()
+		test(t, f, c)
+	})
+}
+
+func TestField21NodesAreReachedWhereSMPsAreNotCarriedByLID(t *testing.T) {
+	onSMP(t, testfabric.Config{Nodes: 260, LMC: 1}, func(t *testing.T, f *testfabric.Fabric, c *mad.SMPClient) {
+		f.SetFaults(testfabric.Faults{Class: mad.ClassSMP, Loss: 1})
+		start := time.Now()
+		for _, node := range []int{259, 259, 1, 0, 251} {
+			info, err := c.NodeInfo(t.Context(), f.LID(node)+1)
+			require.NoError(t, err)
+			assert.Equal(t, f.GID(node).GUID(), info.PortGUID)
+		}
+		_, err := c.PortInfo(t.Context(), f.LID(2), 9)
+		require.ErrorIs(t, err, mad.StatusInvalidField)
+		assert.Equal(t, time.Second, time.Since(start), "only the first request waits")
+
+		old := f.LID(2)
+		require.NoError(t, f.SetLID(2, 1000))
+		require.NoError(t, f.SetLID(255, old))
+		info, err := c.NodeInfo(t.Context(), old)
+		require.NoError(t, err)
+		assert.Equal(t, f.GID(255).GUID(), info.PortGUID, "not the node that the last route leads to")
+	})
+}
+
+func TestSilenceOfANodeNamesWhereTheWayEnds(t *testing.T) {
+	onSMP(t, testfabric.Config{}, func(t *testing.T, f *testfabric.Fabric, c *mad.SMPClient) {
+		ask := func() error {
+			_, err := c.NodeInfo(t.Context(), f.LID(2))
+			return err
+		}
+		f.SetNodeFaults(2, testfabric.Faults{Loss: 1})
+		assert.Regexp(t, "by route 0,1,3 .*M_Key", ask())
+		assert.Equal(t, 3, f.Counts()[testfabric.Kind{Class: mad.ClassSMP, Method: mad.MethodGet, Attr: mad.AttrNodeInfo}])
+
+		f.StopSM()
+		for _, c := range []struct {
+			up   bool
+			says string
+		}{{false, "it has no link"}, {true, "no subnet manager has set it up"}} {
+			f.SetLink(1, c.up)
+			err := ask()
+			require.ErrorIs(t, err, mad.ErrTimeout)
+			require.ErrorIs(t, err, mad.ErrPortDown)
+			assert.ErrorContains(t, err, c.says)
+			assert.NotContains(t, err.Error(), "M_Key")
+		}
 	})
 }
 

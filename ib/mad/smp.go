@@ -31,11 +31,11 @@ func dialGetter(p Port, class Class, key uint64, cfg ClientConfig) (getter, erro
 }
 
 // ask sends attr to a LID and replaces it with the answer. After an error attr is as it was.
-func (g *getter) ask(ctx context.Context, method Method, to Addr, attr attribute, modifier uint32) error {
-	if !to.LID.IsUnicast() {
+func (g *getter) ask(ctx context.Context, req Request, attr attribute) error {
+	if !req.To.LID.IsUnicast() {
 		return errors.New("that is not a port's LID: those run from 1 to 0xbfff")
 	}
-	return g.exchange(ctx, Request{To: to, Method: method, AttrMod: modifier}, Route{}, attr)
+	return g.exchange(ctx, req, Route{}, attr)
 }
 
 // A scratch has room for a request's data and for its reply. Discovery and sweeps make millions.
@@ -75,7 +75,13 @@ type SMPConfig struct {
 
 // An SMPClient reads what nodes say of themselves, with LID-routed subnet management packets. It needs no SA, but it
 // needs QP0, which virtual functions lack. It is safe for concurrent use.
-type SMPClient struct{ getter getter }
+//
+// An XDR fabric need not carry such packets. So when one goes unanswered, the client follows the switches' forwarding
+// tables to that LID, and asks by a directed route. Once that has worked, it tries directed routes first.
+type SMPClient struct {
+	getter getter
+	detour *detour
+}
 
 // DialSMP returns a client on p. Closing the client leaves p open.
 func DialSMP(p Port, cfg SMPConfig) (*SMPClient, error) {
@@ -83,7 +89,11 @@ func DialSMP(p Port, cfg SMPConfig) (*SMPClient, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &SMPClient{g}, nil
+	d, err := dialDetour(p, cfg)
+	if err != nil {
+		return nil, errors.Join(err, g.client.Close())
+	}
+	return &SMPClient{g, d}, nil
 }
 
 // NodeInfo identifies the node at lid.
@@ -119,15 +129,43 @@ func (c *SMPClient) SwitchInfo(ctx context.Context, lid LID) (info SwitchInfo, e
 }
 
 // Close ends the calls under way with ErrClosed.
-func (c *SMPClient) Close() error { return c.getter.client.Close() }
+func (c *SMPClient) Close() error { return errors.Join(c.getter.client.Close(), c.detour.smp.Close()) }
 
 func (c *SMPClient) get(ctx context.Context, what string, lid LID, attr attribute, modifier uint32) error {
-	err := c.getter.ask(ctx, MethodGet, Addr{LID: lid}, attr, modifier)
-	if err == nil {
-		return nil
+	if err := c.reach(ctx, what, lid, attr, modifier); err != nil {
+		return &OpError{Op: fmt.Sprintf("get %s from LID %v", what, lid), Port: c.getter.port.Name(), Err: err}
 	}
-	if errors.Is(err, ErrTimeout) {
-		err = fmt.Errorf("%w; check the LID, and the M_Key if the subnet uses one", err)
+	return nil
+}
+
+// reach sends once by LID, then takes the detour, and then spends the remaining attempts on the LID. The detour alone
+// would not do, since a switch on the way may want another M_Key.
+func (c *SMPClient) reach(ctx context.Context, what string, lid LID, attr attribute, modifier uint32) (err error) {
+	req, attempts := Request{To: Addr{LID: lid}, Method: MethodGet, AttrMod: modifier}, c.getter.client.cfg.Attempts
+	triedFirst := c.detour.last.Load() == nil || !lid.IsUnicast()
+	if triedFirst {
+		req.Attempts = 1
+		err = c.getter.ask(ctx, req, attr)
+		if !errors.Is(err, ErrTimeout) {
+			return err
+		}
+		req.Attempts = max(attempts-1, 0)
 	}
-	return &OpError{Op: fmt.Sprintf("get %s from LID %v", what, lid), Port: c.getter.port.Name(), Err: err}
+	if down := whyNoLink(c.getter.port); down != nil {
+		return fmt.Errorf("%w; %w", ErrTimeout, down)
+	}
+	answered, detourErr := c.detour.get(ctx, what, lid, attr, modifier)
+	if answered {
+		return detourErr
+	}
+	if !triedFirst || attempts != 1 {
+		err = c.getter.ask(ctx, req, attr)
+	}
+	if !errors.Is(err, ErrTimeout) {
+		return err
+	}
+	if local, attrErr := c.getter.port.Attr(); attrErr == nil && local.WhyInactive() != nil {
+		return fmt.Errorf("%w; %w", err, local.WhyInactive())
+	}
+	return fmt.Errorf("%w, and no directed route leads there either: %v", err, detourErr) //nolint:errorlint // a switch's refusal is not the node's
 }

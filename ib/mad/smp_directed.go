@@ -75,7 +75,17 @@ func (c *DirectedClient) getPart(ctx context.Context, what string, to Route, att
 		return nil
 	}
 	if errors.Is(err, ErrTimeout) {
-		err = fmt.Errorf("%w; check the cables on the way, and the M_Key if the subnet uses one", err)
+		err = c.explainSilence(err, to)
 	}
 	return &OpError{Op: fmt.Sprintf("get %s by route %v", what, to), Port: c.getter.port.Name(), Err: err}
+}
+
+func (c *DirectedClient) explainSilence(err error, to Route) error {
+	if to == (Route{}) {
+		return fmt.Errorf("%w from the local adapter; check the M_Key if the subnet uses one, and the kernel's log", err)
+	}
+	if down := whyNoLink(c.getter.port); down != nil {
+		return fmt.Errorf("%w; %w", err, down)
+	}
+	return fmt.Errorf("%w; check the cables on the way, and the M_Key if the subnet uses one", err)
 }

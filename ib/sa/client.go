@@ -97,6 +97,8 @@ func (c *Client) Close() error { return errors.Join(c.mad.Close(), c.checker.clo
 func (c *Client) whyDown() error {
 	if attr, err := c.port.Attr(); err == nil && attr.State == mad.PortDown {
 		return attr.WhyInactive()
+	} else if err == nil && attr.WhyInactive() != nil {
+		return alsoMatching{attr.WhyInactive(), ErrNoSA} // it has a link, but no SM
 	}
 	return nil
 }

@@ -148,6 +148,9 @@ func (x *exchange) failed(ctx context.Context, err error, rep *Reply) error {
 		}
 		return x.diagnosis.explainSilence(ctx, err, rep.Sent)
 	case errors.Is(err, context.DeadlineExceeded):
+		if down := c.whyDown(); down != nil {
+			return fmt.Errorf("%w; %w", mad.Cause(err), down)
+		}
 		return x.diagnosis.explainDeadline(err, rep.Sent)
 	case status == mad.StatusUnsupportedAttr:
 		return x.diagnosis.explainUnsupported(ctx)

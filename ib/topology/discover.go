@@ -21,12 +21,13 @@ const (
 type Config struct {
 	// Direct asks the nodes themselves, by directed routes. That needs no SM and shows the subnet as it is now, but it
 	// needs QP0, which virtual functions lack. The SA shows the subnet as of the SM's last sweep, and only the ports
-	// that share a partition with this one.
+	// that share a partition with this one. The others are problems that match ErrHidden.
 	Direct bool
 	// SMKey is for an SA that gives its tables only to trusted clients, and MKey for nodes that protect reads.
 	SMKey, MKey uint64
 	// Window is the most SMPs in flight: 8 by default, and at most 256. SMPs have no flow control, so with too many
-	// switches drop them, and the SM's with them.
+	// switches drop them, and the SM's with them. An SMP that has had no reply for an eighth of Timeout stops counting,
+	// so silent nodes do not hold up the others.
 	Window int
 	// Timeout is the wait for the reply to an SMP, which is sent up to four times; 500 ms by default.
 	Timeout time.Duration
@@ -36,7 +37,7 @@ type Config struct {
 
 // Discover reads the subnet that a port is on. It sends only Get and GetTable, and leaves the port open.
 //
-// Where a node is silent, an address is taken twice, or the subnet changes meanwhile, it returns all that it found, with
+// Where a node is silent or hidden, an address is taken twice, or the subnet changes meanwhile, it returns all that it found, with
 // each such place in Problems, and an error that matches ErrProblems. It does the same when ctx ends while it
 // asks nodes, and the error then matches ctx's too. With any other error the graph is nil.
 func Discover(ctx context.Context, port mad.Port, cfg Config) (*Graph, error) {

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -205,6 +206,22 @@ func TestSilentHostsCostTheirNeighboursNothing(t *testing.T) {
 	})
 }
 
+func TestHundredsOfSilentHostsCostAFewTimeOuts(t *testing.T) {
+	layout, err := testfabric.ParseTopology(strings.NewReader(fatTree(200, "4xHDR")))
+	require.NoError(t, err)
+	synctest.Test(t, func(t *testing.T) {
+		f := testfabric.New(testfabric.Config{Topology: layout, FlowControl: true})
+		defer func() { require.NoError(t, f.Close()) }()
+		for node := 0; node < f.Nodes(); node += 3 {
+			f.SetNodeFaults(node, testfabric.Faults{Loss: 1})
+		}
+		start := time.Now()
+		g := partial(t, f.Port(1), directly)
+		assert.Equal(t, []int{200, 802 - 200}, []int{len(g.Problems), len(g.Nodes)})
+		assert.Less(t, time.Since(start), 7*time.Second, "eight at a time, they would take 50 s")
+	})
+}
+
 func TestField21PortThatIsDownIsJudgedByItsPhysicalState(t *testing.T) {
 	const portNumber, state, physState = 23, 64 + 32, 64 + 33
 	simulate(t, fatTree(1, "4xHDR"), func(t *testing.T, f *testfabric.Fabric) {
@@ -222,7 +239,10 @@ func TestField21PortThatIsDownIsJudgedByItsPhysicalState(t *testing.T) {
 
 func TestNodesThatWillNotTellFDR10NeverCostTheGraphOrMuchTime(t *testing.T) {
 	simulate(t, fatTree(100, "4xQDR"), func(t *testing.T, f *testfabric.Fabric) {
-		f.SetFaults(testfabric.Faults{Class: mad.ClassSMP, Loss: 1}) // as with an M_Key
+		f.SetFaults(testfabric.Faults{Class: mad.ClassSMP, Loss: 1})
+		assert.Equal(t, "4xQDR", discover(t, f.Port(1), fromSA).Cables[0].Link.String(), "directed routes do too")
+
+		f.SetFaults(testfabric.Faults{Drop: func(e testfabric.Entry) bool { return e.Class.IsSMP() }}) // as with an M_Key
 		start := time.Now()
 		g := partial(t, f.Port(1), fromSA)
 		assert.LessOrEqual(t, time.Since(start), 10*time.Second)

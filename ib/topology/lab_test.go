@@ -2,6 +2,10 @@ package topology_test
 
 import (
 	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -78,7 +82,66 @@ func TestLabSilentNodeIsAProblem(t *testing.T) {
 	g := partial(t, labPort(t, 1), patiently(directly))
 	require.Len(t, g.Problems, 1)
 	assert.Equal(t, "vhca switch[3]", g.Problems[0].Port.String())
-	assertAsIbnetdiscover(t, g, lab.Nodes()-1)
+	assert.Len(t, g.Cables, lab.Nodes()-1)
+
+	terminal := lab.Run(t, "sh", "-c", "echo '$ ibnetdiscover'; ibnetdiscover -t 2000 -C "+lab.Device(1)+" 2>&1")
+	saved, err := topology.Read(strings.NewReader(terminal))
+	require.ErrorContains(t, err, "ibnetdiscover may have missed a node", terminal)
+	assert.Len(t, saved.Skipped, 1)
+	assert.Equal(t, records(terminal), records(written(t, g)))
+}
+
+func TestLabCableInInitIsInactiveAsIblinkinfoSays(t *testing.T) {
+	startSM(t)
+	port := labPort(t, 1)
+	sound := discover(t, port, patiently(directly))
+	resume := lab.PauseSM(t)
+	lab.SetKnob(t, 3, "link", 0)
+	lab.SetKnob(t, 3, "link", 1)
+	assert.Equal(t, 2, strings.Count(lab.Run(t, "iblinkinfo", "-t", "2000", "-C", lab.Device(1)), "Initialize"))
+	g := discover(t, port, patiently(directly))
+	assert.Regexp(t, `^\[inactive cable vhca switch\[4\][^:]*: it is in Init, and carries no data\]$`, texts(topology.Compare(sound, g)))
+	assert.Len(t, g.Degraded(), 1)
+	resume()
+	lab.Ctl(t, "wait")
+}
+
+func TestLabNodeIsReachedWithoutSMPsByLID(t *testing.T) {
+	startSM(t)
+	lab.SetFaults(t, 1, lab.Faults{Class: mad.ClassSMP, DropTx: 100})
+	smp, err := mad.DialSMP(labPort(t, 1), mad.SMPConfig{MAD: mad.ClientConfig{Timeout: 2 * time.Second}})
+	require.NoError(t, err)
+	defer smp.Close()
+	name, err := smp.NodeDescription(t.Context(), lab.LID(t, 3))
+	require.NoError(t, err)
+	assert.Contains(t, name, lab.Device(3))
+	assert.Contains(t, lab.Run(t, "smpquery", "-C", lab.Device(1), "-t", "2000", "-D", "nodedesc", "0,1,4"), name)
+}
+
+func TestLabUnansweredDetailsLeaveTheUsualCounters(t *testing.T) {
+	startSM(t)
+	lab.SetFaults(t, 1, lab.Faults{Class: mad.ClassPerf, Attr: mad.AttrPortXmitDiscardDetails, DropTx: 100})
+	perf, err := mad.DialPerf(labPort(t, 1), mad.ClientConfig{Attempts: 1, Timeout: 2 * time.Second})
+	require.NoError(t, err)
+	defer perf.Close()
+	r := slices.Collect(perf.Sweep(t.Context(), []mad.PerfTarget{{LID: lab.LID(t, 3), Port: 1}}, mad.SweepOptions{Details: true}))[0]
+	require.NoError(t, r.Err)
+	assert.ErrorIs(t, r.Incomplete, mad.ErrTimeout)
+	assert.Regexp(t, `LinkDownedCounter:\.+`+r.Counters.Get(mad.LinkDownedCounter).String()+"\n",
+		lab.Run(t, "perfquery", "-C", lab.Device(1), "-t", "10000", lab.LID(t, 3).String(), "1"))
+}
+
+func TestLabLimitedMemberIsToldThatAPartitionHidesTheRest(t *testing.T) {
+	startSM(t)
+	file := filepath.Join(t.TempDir(), "partitions.conf")
+	require.NoError(t, os.WriteFile(file, []byte("Default=0x7fff : ALL=limited, SELF=full ;\n"), 0o600))
+	lab.RestartSM(t, "-P", file)
+	port := labPort(t, 1)
+	lab.Await(t, "the port to be a limited member", func() bool { return errors.Is(mad.WhyCutOff(port, 0), mad.ErrLimitedMember) })
+	g := partial(t, port, fromSA)
+	assert.NotEmpty(t, hiddenAt(t, g))
+	assert.Len(t, g.Nodes, strings.Count(lab.Run(t, "saquery", "-C", lab.Device(1), "-t", "10000", "NR"), "NodeRecord dump"))
+	assertAsIbnetdiscover(t, discover(t, port, patiently(directly)), lab.Nodes())
 }
 
 func TestLabVirtualFunctionDiscoversThroughTheSAAndReadsEveryCounter(t *testing.T) {

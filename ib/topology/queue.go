@@ -3,7 +3,13 @@ package topology
 import (
 	"context"
 	"sync"
+
+	"github.com/madrigal-ib/madrigal/internal/inflight"
 )
+
+// maxSilentNodes is how many SMPs may be overdue beside the window. Linux 7.2 holds back an agent's SMPs once 128 await a
+// reply, and lost copies take some of that room.
+const maxSilentNodes = 64
 
 // A queue runs tasks, which may add more, oldest first and a few at a time. A task runs with mu held and lets go of it
 // only to wait for a reply, so mu guards all that the tasks share.
@@ -12,6 +18,7 @@ type queue struct {
 	changed sync.Cond
 	tasks   []func()
 	running int
+	window  *inflight.Window
 }
 
 func (q *queue) add(task func()) {
@@ -19,21 +26,18 @@ func (q *queue) add(task func()) {
 	q.changed.Signal()
 }
 
-// wait runs a request without the mutex.
-func (q *queue) wait(request func()) {
+// wait runs a request without the mutex, once the window has room.
+func (q *queue) wait(ctx context.Context, request func() error) error {
 	q.mu.Unlock()
 	defer q.mu.Lock()
-	request()
+	return q.window.Do(ctx, request)
 }
 
 // run returns when no task is left, or when ctx has ended and the running ones have returned.
-func (q *queue) run(ctx context.Context, workers int) {
-	q.changed.L = &q.mu
-	var all sync.WaitGroup
-	for range workers {
-		all.Go(func() { q.work(ctx) })
-	}
-	all.Wait()
+func (q *queue) run(ctx context.Context, cfg Config) {
+	q.changed.L, q.window = &q.mu, inflight.NewWindow(cfg.Window, maxSilentNodes, cfg.Timeout)
+	q.window.Start(func() { q.work(ctx) })
+	q.window.Wait()
 }
 
 func (q *queue) work(ctx context.Context) {

@@ -16,11 +16,15 @@ func (w *walker) traceSilence(route mad.Route) {
 	hops := route.Ports()
 	for n := len(hops) - 1; n >= 0; n-- {
 		nearer := mad.Route{}.Then(hops[:n]...)
-		if w.cutOff(nearer) != nil {
+		if w.tracing[nearer] || w.cutOff(nearer) != nil {
 			return // another task is tracing it
 		}
-		var err error
-		w.wait(func() { _, err = w.smp.NodeInfo(w.ctx, nearer) })
+		w.tracing[nearer] = true
+		err := w.wait(w.ctx, func() error {
+			_, err := w.smp.NodeInfo(w.ctx, nearer)
+			return err
+		})
+		delete(w.tracing, nearer)
 		if !errors.Is(err, mad.ErrTimeout) {
 			return
 		}

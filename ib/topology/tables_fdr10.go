@@ -8,9 +8,6 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/mad"
 )
 
-// silentRounds is how many windows of nodes in a row may be silent before the rest go unasked. With an M_Key all are.
-const silentRounds = 4
-
 // askForFDR10 asks the nodes themselves, since no record of the SA tells FDR10 from QDR. A subnet with no such link
 // gets no SMP.
 func (j *joiner) askForFDR10(ctx context.Context, port mad.Port) {
@@ -31,16 +28,22 @@ func (j *joiner) askForFDR10(ctx context.Context, port mad.Port) {
 	}
 	defer smp.Close()
 	var q queue
-	silences := 0
+	// By the first time-out dozens of nodes have been asked. If none has answered, none will, as without their M_Key.
+	asking, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	anyAnswered := false
 	ask := func(p *Port) (info mad.MellanoxPortInfo, err error) {
-		if silences >= silentRounds*j.cfg.Window {
-			return info, fmt.Errorf("%w from many nodes in a row, so this one was not asked; check the M_Key if the subnet uses one", mad.ErrTimeout)
-		}
-		q.wait(func() { info, err = smp.MellanoxPortInfo(ctx, p.LID, p.Number) })
-		if errors.Is(err, mad.ErrTimeout) {
-			silences++
-		} else {
-			silences = 0
+		err = q.wait(asking, func() (err error) {
+			info, err = smp.MellanoxPortInfo(asking, p.LID, p.Number)
+			return err
+		})
+		switch {
+		case errors.Is(err, context.Canceled):
+			err = fmt.Errorf("%w from any node, so the asking has ended; check the M_Key if the subnet uses one", mad.ErrTimeout)
+		case !errors.Is(err, mad.ErrTimeout):
+			anyAnswered = true
+		case !anyAnswered:
+			giveUp()
 		}
 		return info, unlessRefused(err)
 	}
@@ -58,6 +61,6 @@ func (j *joiner) askForFDR10(ctx context.Context, port mad.Port) {
 			}
 		})
 	}
-	q.run(ctx, j.cfg.Window)
+	q.run(ctx, j.cfg)
 	j.cutShort = context.Cause(ctx)
 }

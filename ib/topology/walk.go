@@ -15,8 +15,9 @@ type walker struct {
 	ctx  context.Context
 	stop context.CancelCauseFunc
 	smp  *mad.DirectedClient
-	// silent has the routes to nodes that were found, and then stopped answering.
-	silent map[mad.Route]bool
+	// silent has the routes to nodes that were found, and then stopped answering. tracing has those that are being asked
+	// whether they have.
+	silent, tracing map[mad.Route]bool
 }
 
 func (s *survey) walk(ctx context.Context, port mad.Port) error {
@@ -33,11 +34,11 @@ func (s *survey) walk(ctx context.Context, port mad.Port) error {
 	if err != nil {
 		return err
 	}
-	w := &walker{survey: s, smp: smp, silent: map[mad.Route]bool{}}
+	w := &walker{survey: s, smp: smp, silent: map[mad.Route]bool{}, tracing: map[mad.Route]bool{}}
 	w.ctx, w.stop = context.WithCancelCause(ctx)
 	defer w.stop(nil)
 	w.add(func() { w.start(local, &info) })
-	w.run(w.ctx, s.cfg.Window)
+	w.run(w.ctx, s.cfg)
 	if w.ctx.Err() != nil {
 		s.cutShort = context.Cause(w.ctx)
 	}
@@ -69,7 +70,7 @@ func mayLeadOn(p *Port) bool { return hasLink(p) || p.Number != 0 && p.PhysState
 func (w *walker) ask(p *Port, route mad.Route, lacking string, request func() error) bool {
 	err := w.cutOff(route)
 	if err == nil {
-		w.wait(func() { err = request() })
+		err = w.wait(w.ctx, request)
 	}
 	switch {
 	case err == nil:

@@ -50,6 +50,9 @@ var errorFiles = counterFiles{
 // The kernel does not pass on all that the adapter says of them. PortXmitWait is absent while it is 0, since it also
 // reads so where the adapter lacks it. The traffic counters are taken to have 32 bits until something shows otherwise.
 //
+// On mlx5 the traffic counters are those of one PCI function, and leave out what its virtual functions send and receive.
+// The switch port at the far end of the cable counts everything.
+//
 // Some firmware refuses to give the error counters, and the driver then writes to the kernel's log at each read. After
 // the first refusal a port's error counters are absent, and this process does not ask for them again for an hour.
 func (p PortInfo) Counters() (mad.Counts, error) {

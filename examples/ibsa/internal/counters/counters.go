@@ -1,6 +1,7 @@
 package counters
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,8 +17,9 @@ import (
 // A reading is one port whose counters are wanted.
 type reading struct {
 	mad.PerfTarget
-	node   *sa.NodeRecord // nil if the SA was not asked
-	counts mad.Counts
+	node       *sa.NodeRecord // nil if the SA was not asked
+	counts     mad.Counts
+	incomplete bool // some counters went unanswered
 }
 
 // A census is one run of counters.
@@ -46,8 +48,8 @@ func Run(ctx context.Context, t *tool.Tool) error {
 		if err != nil {
 			return err
 		}
-		if !t.All && len(targets) == 0 && local.State != mad.PortActive {
-			return c.fromSysfs(local)
+		if why := mad.WhyCutOff(port, 0); why != nil && !t.All && len(targets) == 0 {
+			return c.fromSysfs(local, why)
 		}
 		if err := c.find(ctx, local, targets); err != nil {
 			return err
@@ -57,18 +59,21 @@ func Run(ctx context.Context, t *tool.Tool) error {
 	return t.Summarize(err, c.failures, "reading")
 }
 
-// fromSysfs serves a port that cannot send, which is when its error counters matter most.
-func (c *census) fromSysfs(local mad.PortAttr) error {
+// fromSysfs serves a port that cannot ask itself. If it is down, that is when its error counters matter most.
+func (c *census) fromSysfs(local mad.PortAttr, why error) error {
 	if c.Reset || c.Details {
-		return fmt.Errorf("%s: %w, and --reset and --details work through the fabric", c.port.Name(), mad.ErrPortDown)
+		return fmt.Errorf("--reset and --details work through the fabric, and %s cannot ask itself: %w", c.port.Name(), why)
 	}
 	counts, err := c.Sysfs(c.port.Name())
 	if err != nil {
 		return err
 	}
-	c.Note("%s is %v, so these are the counters in sysfs", c.port.Name(), local.State)
-	own := ownReading(c.port, local)
-	own.LID, own.counts = 0, counts // what LID it had may be another port's by now
+	own, state := ownReading(c.port, local), "no full member of the default partition"
+	own.counts = counts
+	if errors.Is(why, mad.ErrPortDown) {
+		own.LID, state = 0, local.State.String() // what LID it had may be another port's by now
+	}
+	c.Note("%s is %s, so these are the counters in sysfs", c.port.Name(), state)
 	c.print([]reading{own})
 	return nil
 }
@@ -85,14 +90,16 @@ func (c *census) fromFabric(ctx context.Context) error {
 	}
 	defer c.WaitingFor("the nodes to reset their counters")()
 	for _, r := range printed {
-		if err := perf.Reset(ctx, r.PerfTarget); err != nil && ctx.Err() == nil {
+		if r.incomplete {
+			c.Note("LID %v port %d was not reset, since not all of its counters could be read", r.LID, r.Port)
+		} else if err := perf.Reset(ctx, r.PerfTarget); err != nil && ctx.Err() == nil {
 			c.failures = append(c.failures, err)
 		}
 	}
 	return ctx.Err()
 }
 
-// nodesAtOnce is how many nodes are read together, each one request at a time.
+// nodesAtOnce is how many nodes are read together, each one request at a time. Silent nodes do not count.
 const nodesAtOnce = 32
 
 // sweep returns the readings that worked. A silent node is one failure, however many ports it has.
@@ -100,6 +107,7 @@ func (c *census) sweep(ctx context.Context, perf *mad.PerfClient) (read []readin
 	targets, unread := make([]mad.PerfTarget, len(c.readings)), map[mad.LID]int{}
 	for i, r := range c.readings {
 		targets[i] = r.PerfTarget
+		targets[i].SharedLID = c.nodes.sharedLIDs[r.LID]
 		unread[r.LID]++
 	}
 	var finished atomic.Int64
@@ -109,12 +117,12 @@ func (c *census) sweep(ctx context.Context, perf *mad.PerfClient) (read []readin
 	for result := range perf.Sweep(ctx, targets, mad.SweepOptions{Details: c.Details}) {
 		r := c.readings[next]
 		next++
-		switch {
-		case result.Err == nil:
-			r.counts = result.Counters
+		if result.Err == nil {
+			r.counts, r.incomplete = result.Counters, result.Incomplete != nil
 			read = append(read, r)
-		case ctx.Err() == nil && !silent[r.LID]:
-			c.failures, silent[r.LID] = append(c.failures, result.Err), errors.Is(result.Err, mad.ErrTimeout)
+		}
+		if err := cmp.Or(result.Err, result.Incomplete); err != nil && ctx.Err() == nil && !silent[r.LID] {
+			c.failures, silent[r.LID] = append(c.failures, err), errors.Is(err, mad.ErrTimeout) || errors.Is(err, mad.ErrSharedLID)
 		}
 		unread[r.LID]--
 		if unread[r.LID] == 0 {
@@ -144,6 +152,9 @@ func (c *census) find(ctx context.Context, local mad.PortAttr, targets []selecti
 	case c.All:
 		err := c.loadNodes(ctx)
 		c.add(c.nodes.all, target{})
+		if err == nil {
+			c.NoteIfHidden(c.port)
+		}
 		return err
 	case len(targets) == 0:
 		c.readings = []reading{ownReading(c.port, local)}
@@ -153,7 +164,7 @@ func (c *census) find(ctx context.Context, local mad.PortAttr, targets []selecti
 			c.readings = append(c.readings, reading{PerfTarget: mad.PerfTarget{LID: t.LID, Port: t.port}})
 			continue
 		}
-		if err := c.lookUp(ctx, t); err != nil && local.GRHRequired {
+		if err := c.lookUp(ctx, t); err != nil && (local.GRHRequired || errors.Is(err, mad.ErrPortDown)) {
 			return err
 		} else if err != nil {
 			return fmt.Errorf("%w; give LID/PORT to do without the SA", err)

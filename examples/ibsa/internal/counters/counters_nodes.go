@@ -17,6 +17,8 @@ type nodeIndex struct {
 	all            []*sa.NodeRecord
 	byNodeGUID     map[mad.GUID][]*sa.NodeRecord
 	byName, byHost map[string][]*sa.NodeRecord
+	// sharedLIDs has the LIDs of more than one port. The planes of a port have one GUID, and do not count.
+	sharedLIDs map[mad.LID]bool
 }
 
 // loadNodes fetches the table the first time.
@@ -30,7 +32,11 @@ func (c *census) loadNodes(ctx context.Context) error {
 	}
 	slices.SortFunc(table, func(a, b sa.NodeRecord) int { return cmp.Compare(a.LID, b.LID) })
 	c.nodes = nodeIndex{byNodeGUID: map[mad.GUID][]*sa.NodeRecord{}, byName: map[string][]*sa.NodeRecord{}, byHost: map[string][]*sa.NodeRecord{}}
+	c.nodes.sharedLIDs = map[mad.LID]bool{}
 	for i := range table {
+		if i > 0 && table[i].LID == table[i-1].LID && table[i].NodeInfo.PortGUID != table[i-1].NodeInfo.PortGUID {
+			c.nodes.sharedLIDs[table[i].LID] = true
+		}
 		c.nodes.add(&table[i], c.NameOf(&table[i]))
 	}
 	return nil

@@ -83,6 +83,12 @@ func (c *census) lookUp(ctx context.Context, t selection) error {
 		err = c.client.Get(ctx, &node)
 	}
 	nodes := []*sa.NodeRecord{&node}
+	if errors.Is(err, sa.StatusTooManyRecords) { // a port with planes, or two ports with one address
+		err = c.loadNodes(ctx)
+		nodes = slices.DeleteFunc(slices.Clone(c.nodes.all), func(n *sa.NodeRecord) bool {
+			return n.LID != t.LID && n.NodeInfo.PortGUID != node.NodeInfo.PortGUID
+		})
+	}
 	if errors.Is(err, sa.StatusNoRecords) {
 		nodes, err = nil, nil
 		if t.GUID != 0 {
@@ -94,10 +100,14 @@ func (c *census) lookUp(ctx context.Context, t selection) error {
 		return err
 	}
 	if len(nodes) == 0 {
-		c.failures = append(c.failures, fmt.Errorf("the SA knows no port with %v; ibsa query nodes lists them", t.Address))
+		c.notFound(fmt.Errorf("the SA knows no port with %v", t.Address))
 	}
 	c.add(nodes, t.target)
 	return nil
+}
+
+func (c *census) notFound(err error) {
+	c.failures = append(c.failures, tool.NotFound(err, c.port, 0, "ibsa query nodes lists them"))
 }
 
 // lookUpName takes text as one name, or else as a name and a port, or else as a list.
@@ -118,7 +128,7 @@ func (c *census) lookUpName(ctx context.Context, text string) error {
 		}
 	}
 	if !strings.Contains(text, ",") {
-		c.failures = append(c.failures, fmt.Errorf("the SA knows no node named %.64q; ibsa query nodes lists them", text))
+		c.notFound(fmt.Errorf("the SA knows no node named %.64q", text))
 		return nil
 	}
 	targets, err := parseSelections(slices.DeleteFunc(strings.Split(text, ","), func(item string) bool { return tool.Trim(item) == "" }))

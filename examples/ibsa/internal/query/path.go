@@ -37,7 +37,8 @@ func Path(ctx context.Context, t *tool.Tool) error {
 			case err == nil:
 				rows = append(rows, output.RowOf(path.Fields()))
 			case errors.Is(err, sa.StatusNoRecords), errors.Is(err, sa.StatusInvalidGID):
-				failures = append(failures, fmt.Errorf("no path from %s to %v: the SA knows no such port, or it is not in the partition", port.Name(), to))
+				err = fmt.Errorf("no path from %s to %v", port.Name(), to)
+				failures = append(failures, tool.NotFound(err, port, t.PKey, "the SA knows no such port, or that port is not in the partition"))
 			default:
 				return err
 			}

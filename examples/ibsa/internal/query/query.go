@@ -30,6 +30,9 @@ func Run(ctx context.Context, t *tool.Tool) error {
 		} else {
 			records, err = askSA(ctx, t, port, client, k, f)
 		}
+		if err == nil && !t.Direct && slices.Contains(aboutPorts, k.attr) {
+			t.NoteIfHidden(port)
+		}
 		if err == nil && k.complete != nil && len(records) > 0 {
 			k.complete(ctx, t, port, client, records)
 			return ctx.Err()
@@ -43,6 +46,11 @@ func Run(ctx context.Context, t *tool.Tool) error {
 		t.Note("no %s found", k.Name)
 	}
 	return nil
+}
+
+// aboutPorts are the tables from which the SA leaves out the ports of other partitions.
+var aboutPorts = []mad.AttrID{
+	sa.AttrNodeRecord, sa.AttrPortInfoRecord, sa.AttrLinkRecord, sa.AttrSwitchInfoRecord, sa.AttrGUIDInfoRecord, sa.AttrPathRecord,
 }
 
 // ParseQuery reads the kind of record and the filter from the arguments.

@@ -42,10 +42,10 @@ func (t *Tool) NamedPorts() ([]umad.PortInfo, error) {
 }
 
 // NoteLimits says what the port is known not to carry, after a failure that could come from that.
-func (t *Tool) NoteLimits(err error) {
+func (t *Tool) NoteLimits(failure error) {
 	counters := t.CommandName == "counters"
-	silence := errors.Is(err, mad.ErrTimeout) || errors.Is(err, context.DeadlineExceeded)
-	if err == nil || errors.As(err, new(*cli.UsageError)) || !silence && !counters {
+	silence := errors.Is(failure, mad.ErrTimeout) || errors.Is(failure, context.DeadlineExceeded)
+	if failure == nil || errors.As(failure, new(*cli.UsageError)) || !silence && !counters {
 		return
 	}
 	port, err := t.OpenPort(t.Port)
@@ -59,7 +59,7 @@ func (t *Tool) NoteLimits(err error) {
 			t.Note("%s: %s", p.Name(), p.Caveat)
 		}
 	}
-	if keys, _ := port.PKeys(); counters && IsLimited(keys) {
+	if keys, _ := port.PKeys(); counters && errors.Is(failure, context.DeadlineExceeded) && IsLimited(keys) { // other errors say so themselves
 		t.Note("%s is %s", port.Name(), LimitedMember)
 	}
 }

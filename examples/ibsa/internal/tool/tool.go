@@ -86,6 +86,7 @@ func (t *Tool) Ask(ctx context.Context, query func(context.Context, mad.Port, *s
 	switch {
 	case t.SMKey == 0 && errors.Is(err, sa.ErrIgnored):
 		err = fmt.Errorf("%w (see --sm-key)", err)
+	case errors.Is(err, mad.ErrPortDown): // no key is to blame
 	case t.SMKey != 0 && (errors.Is(err, sa.ErrIgnored) || errors.Is(err, context.DeadlineExceeded)):
 		err = fmt.Errorf("%w; an SA is silent when --sm-key is wrong", err)
 	}
