@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"log/slog"
 	"net/http"
@@ -40,18 +41,25 @@ const (
 // A world is an exporter on a simulated subnet, in a synctest bubble.
 type world struct {
 	*testfabric.Fabric
-	t       *testing.T
-	names   map[mad.GUID]string
-	paths   *acm.Stats // nil while no path service runs
-	handler http.Handler
-	folder  rundir.Memory
-	log     strings.Builder
+	t          *testing.T
+	names      map[mad.GUID]string
+	paths      *acm.Stats // nil while no path service runs
+	handler    http.Handler
+	planes     []umad.PortInfo // of the host's port
+	hostErrors uint64
+	folder     rundir.Memory
+	log        strings.Builder
 }
 
 func simulate(t *testing.T, args string, story func(*testing.T, *world)) {
 	t.Helper()
+	simulateOn(t, testfabric.Config{}, args, story)
+}
+
+func simulateOn(t *testing.T, cfg testfabric.Config, args string, story func(*testing.T, *world)) {
+	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		w := &world{Fabric: testfabric.New(testfabric.Config{}), t: t, names: map[mad.GUID]string{}}
+		w := &world{Fabric: testfabric.New(cfg), t: t, names: map[mad.GUID]string{}}
 		defer func() { require.NoError(t, w.Close()) }()
 		o, err := parseOptions(strings.Fields(args))
 		require.NoError(t, err)
@@ -75,6 +83,7 @@ func (w *world) PKeys(umad.PortInfo) ([]mad.PKey, error) { return []mad.PKey{mad
 
 func (w *world) Counters(umad.PortInfo) (c mad.Counts, _ error) {
 	c.Set(mad.PortRcvData, 1000, 64)
+	c.Set(mad.SymbolErrorCounter, w.hostErrors, 16)
 	return c, nil
 }
 
@@ -84,11 +93,13 @@ func (w *world) HWCounters(umad.PortInfo) (map[string]uint64, error) {
 
 func (w *world) Ports() ([]umad.PortInfo, error) {
 	a := w.Attr(here)
-	return []umad.PortInfo{
-		{Device: "sim1", Number: 1, LinkLayer: "InfiniBand", Rate: "100 Gb/sec (4X EDR)", GUID: a.GUID, State: a.State},
+	sysfs, _ := w.Sysfs(here)
+	rate := fmt.Sprintf("%v Gb/sec (%v)", sysfs.Link.Gbps(), sysfs.Link)
+	return append([]umad.PortInfo{
+		{Device: "sim1", Number: 1, LinkLayer: "InfiniBand", Rate: rate, GUID: a.GUID, State: a.State},
 		{Device: "roce0", Number: 1, LinkLayer: "Ethernet"},
 		{Device: "mezz0", Number: 1, LinkLayer: "InfiniBand", State: mad.PortActive, ManagesNVLink: true},
-	}, nil
+	}, w.planes...), nil
 }
 
 func (w *world) openClient(ctx context.Context, _, _ string) (*ib.Client, error) {
@@ -197,7 +208,7 @@ func TestSilentPartOfTheFabricIsAMetricAndTheRestIsServedInTime(t *testing.T) {
 		simulate(t, args, func(t *testing.T, w *world) {
 			w.SetNodeFaults(2, testfabric.Faults{Loss: 1})
 			for range 2 {
-				w.expect(append(lines, "ib_fabric_up 1", "ib_fabric_complete 0", "ib_fabric_sweep_duration_seconds 1",
+				w.expect(append(lines, "ib_fabric_up 1", "ib_fabric_complete 0",
 					"ib_port_link_downs_total"+leaf3+" 0", "no ib_port_link_downs_total"+node2)...)
 			}
 			w.SetNodeFaults(2, testfabric.Faults{})
@@ -232,6 +243,7 @@ func TestConcurrentScrapesShareOneSweep(t *testing.T) {
 func everything(t *testing.T) (text string) {
 	simulate(t, "--fabric --details --direct", func(t *testing.T, w *world) {
 		w.servePaths()
+		w.addPlanes()
 		w.SetNodeFaults(3, testfabric.Faults{Loss: 1})
 		require.NoError(t, w.SetCounter(w.GID(2).GUID(), 1, mad.VL15Dropped, 1e6))
 		w.names[0x0200000000000400] = "a\"} 1\nib_fabric_up 7\xff\\"
@@ -267,7 +279,7 @@ func TestPromtoolAcceptsTheMetrics(t *testing.T) {
 func TestManualNamesEveryMetric(t *testing.T) {
 	page, err := os.ReadFile("../../docs/metrics.md")
 	require.NoError(t, err)
-	for _, m := range regexp.MustCompile(`# TYPE (ib_(?:host_port|port|agent|path_service|fabric)_|ib_)(\w+?)(?:_total)? `).FindAllStringSubmatch(everything(t), -1) {
+	for _, m := range regexp.MustCompile(`# TYPE (ib_(?:host_port|host_plane|port|agent|path_service|fabric)_|ib_)(\w+?)(?:_total)? `).FindAllStringSubmatch(everything(t), -1) {
 		assert.Regexp(t, "`("+m[1]+")?"+m[2]+"(_total)?`", string(page))
 	}
 }

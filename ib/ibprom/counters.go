@@ -58,10 +58,16 @@ func newPortCounters(prefix string, labels ...string) portCounters {
 			slices.Concat(labels, []string{"counter"})...),
 	}
 	for counter, name := range counterNames {
-		m.values[counter] = newMetric(prefix+name+"_total", "From the port's "+counter.String()+".", labels...)
+		help := "From the port's " + counter.String() + "."
+		if isTraffic(counter) {
+			help += " An mlx5 adapter counts one PCI function's traffic, without that of its virtual functions."
+		}
+		m.values[counter] = newMetric(prefix+name+"_total", help, labels...)
 	}
 	return m
 }
+
+func isTraffic(c mad.Counter) bool { return c <= mad.PortMulticastRcvPkts }
 
 // put leaves out a counter that has stopped, since a flat line would say that nothing happens.
 func (m portCounters) put(out sink, counts mad.Counts, err error, labels ...string) {

@@ -3,6 +3,7 @@ package ibprom
 import (
 	"cmp"
 	"context"
+	"errors"
 	"strconv"
 	"time"
 
@@ -16,6 +17,7 @@ var (
 	fabricUp       = newMetric("fabric_up", "Whether any of the subnet could be discovered.")
 	fabricComplete = newMetric("fabric_complete", "Whether discovery had no problem, and every port's counters were read.")
 	fabricProblems = newMetric("fabric_problems", "Silent nodes, duplicate addresses and other gaps in discovery, which ibsa topo lists.")
+	fabricHidden   = newMetric("fabric_hidden", "How many of the problems are nodes, ports and cables that a partition hides from this port.")
 	fabricUnread   = newMetric("fabric_unread_ports", "Ports whose counters could not be read.")
 	fabricNodes    = newMetric("fabric_nodes", "The nodes found.", "type")
 	fabricDuration = newMetric("fabric_sweep_duration_seconds", "The time that discovery and reading the counters took.")
@@ -25,14 +27,18 @@ var (
 	portState      = newMetric("port_state", stateHelp, "node_guid", "port")
 	portProblem    = newMetric("port_problem", "Present where discovery had a problem, such as silence at the cable's far end.", "node_guid", "port")
 	portRate       = newMetric("port_link_bytes_per_second", "The nominal rate of the port's cable.", "node_guid", "port")
-	portDegraded   = newMetric("port_link_degraded", "Whether the cable runs narrower or slower than both its ends allow.", "node_guid", "port")
+	portDegraded   = newMetric("port_link_degraded", "Whether the cable runs narrower or slower than both its ends allow, or is not Active.", "node_guid", "port")
 	fabricCounters = newPortCounters("port_", "node_guid", "port")
 )
 
-// A silent node holds one of the sweep's places for an eighth of the time limit.
+// The waits for a node do not depend on the time limit, so that a longer limit gets past more silent nodes.
 const (
-	nodesAtOnce  = 32
-	nodeAttempts = 2
+	// smpTimeout is what OpenSM waits for a node by default.
+	smpTimeout = 200 * time.Millisecond
+	// Counters get longer, since an adapter's may come from its host's driver.
+	countersTimeout  = 500 * time.Millisecond
+	countersAttempts = 3
+	nodesAtOnce      = 32
 )
 
 // FabricConfig says how a subnet is read.
@@ -40,7 +46,7 @@ type FabricConfig struct {
 	Config
 	// Port is the local port to ask from. The default is the first that is active.
 	Port string
-	// Discovery says how the ports are found.
+	// Discovery says how the ports are found. Its Timeout is 200 ms by default.
 	Discovery topology.Config
 	// Names replaces the names of nodes, by GUID.
 	Names map[mad.GUID]string
@@ -81,7 +87,7 @@ func (e *fabricCollector) sweep(ctx context.Context, out sink) (found bool, _ er
 	discovering, cancel := context.WithTimeout(ctx, e.timeout*2/3) // so that what is found by then gets its counters
 	defer cancel()
 	cfg := e.discovery
-	cfg.Timeout = e.timeout / 32
+	cfg.Timeout = cmp.Or(cfg.Timeout, smpTimeout)
 	g, err := topology.Discover(discovering, port, cfg)
 	if g == nil {
 		return false, err
@@ -95,19 +101,33 @@ func labelsOf(p *topology.Port) []string {
 	return []string{p.Node.GUID.String(), strconv.Itoa(int(p.Number))}
 }
 
+const aggregationNode = "AggregationNode"
+
+// typeOf keeps SHARP's nodes apart from the hosts' adapters.
+func typeOf(n *topology.Node) string {
+	if n.IsAggregationNode() {
+		return aggregationNode
+	}
+	return n.Type.String()
+}
+
 func putGraph(out sink, g *topology.Graph) {
-	nodes := map[mad.NodeType]int{mad.NodeCA: 0, mad.NodeSwitch: 0, mad.NodeRouter: 0}
+	nodes := map[string]int{mad.NodeCA.String(): 0, mad.NodeSwitch.String(): 0, mad.NodeRouter.String(): 0, aggregationNode: 0}
 	for _, n := range g.Nodes {
-		nodes[n.Type]++
+		nodes[typeOf(n)]++
 	}
 	for typ, n := range nodes {
-		out.put(fabricNodes, float64(n), typ.String())
+		out.put(fabricNodes, float64(n), typ)
 	}
 	out.put(fabricProblems, float64(len(g.Problems)))
-	troubled := map[*topology.Port]bool{}
+	troubled, hidden := map[*topology.Port]bool{}, 0
 	for _, p := range g.Problems {
 		troubled[p.Port] = true
+		if errors.Is(p, topology.ErrHidden) {
+			hidden++
+		}
 	}
+	out.put(fabricHidden, float64(hidden))
 	for p := range g.Ports() {
 		if troubled[p] {
 			out.put(portProblem, 1, labelsOf(p)...)
@@ -129,11 +149,11 @@ func putPort(out sink, p *topology.Port) {
 		if c.Link.Gbps() != 0 {
 			out.put(portRate, bytesPerSecond(c.Link.Gbps()), labels...)
 		}
-		if c.Link.Gbps() != 0 && c.Best.Gbps() != 0 {
+		if c.Link.Gbps() != 0 && c.Best.Gbps() != 0 || c.Inactive() {
 			out.putBool(portDegraded, c.Degraded(), labels...)
 		}
 	}
-	out.put(portInfo, 1, append([]string{labels[0], labels[1], p.Node.Name, p.Node.Type.String(), known(p.LID)}, cable...)...)
+	out.put(portInfo, 1, append([]string{labels[0], labels[1], p.Node.Name, typeOf(p.Node), known(p.LID)}, cable...)...)
 }
 
 // putCounters includes a switch's ports that are down, whose counters say why. An adapter's cannot be reached then.
@@ -141,11 +161,11 @@ func (e *fabricCollector) putCounters(ctx context.Context, out sink, local mad.P
 	var ports []*topology.Port
 	var targets []mad.PerfTarget
 	for p := range g.Ports() {
-		if p.Number != 0 && (p.Node.Type == mad.NodeSwitch || p.Cable != nil) {
+		if p.Number != 0 && (p.Node.Type == mad.NodeSwitch || p.Cable != nil || p.State == mad.PortActive) {
 			ports, targets = append(ports, p), append(targets, p.PerfTarget())
 		}
 	}
-	perf, err := mad.DialPerf(local, mad.ClientConfig{Window: nodesAtOnce, Attempts: nodeAttempts, Timeout: e.timeout / 8 / nodeAttempts, Fixed: true})
+	perf, err := mad.DialPerf(local, mad.ClientConfig{Window: nodesAtOnce, Attempts: countersAttempts, Timeout: countersTimeout, Fixed: true})
 	if err != nil {
 		return err
 	}
@@ -155,8 +175,9 @@ func (e *fabricCollector) putCounters(ctx context.Context, out sink, local mad.P
 		fabricCounters.put(out, r.Counters, r.Err, labelsOf(ports[next])...)
 		next++
 		if r.Err != nil {
-			unread, first = unread+1, cmp.Or(first, r.Err)
+			unread++
 		}
+		first = cmp.Or(first, r.Err, r.Incomplete)
 	}
 	out.put(fabricUnread, float64(unread))
 	return first

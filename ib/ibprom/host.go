@@ -22,6 +22,10 @@ var (
 	hostPortRate   = newMetric("host_port_link_bytes_per_second", "The nominal rate of the port's link, while it has one.", "port")
 	hostHWCounters = newMetric("host_port_hw_events_total", "A counter of the port's driver, from hw_counters in sysfs.", "port", "counter")
 	hostCounters   = newPortCounters("host_port_", "port")
+
+	hostPlaneState    = newMetric("host_plane_state", stateHelp, "port", "plane")
+	hostPlaneRate     = newMetric("host_plane_link_bytes_per_second", "The nominal rate of one plane of a port, while it has a link.", "port", "plane")
+	hostPlaneCounters = newPortCounters("host_plane_", "port", "plane")
 )
 
 // NewHostCollector exports the state, rate and counters of the host's InfiniBand ports. It needs no privilege.
@@ -36,7 +40,11 @@ func (e hostCollector) collect(_ context.Context, out sink) {
 	ports, err := e.ports()
 	out.putBool(hostPortsUp, e.log.works("listing ports", err))
 	for _, p := range ports {
-		e.collectPort(out, p)
+		if p.PartOf == "" {
+			e.collectPort(out, p)
+		} else {
+			e.collectPlane(out, p)
+		}
 	}
 }
 
@@ -56,11 +64,7 @@ func (e hostCollector) collectPort(out sink, p umad.PortInfo) {
 	if p.State != 0 {
 		out.put(hostPortState, float64(p.State), name)
 	}
-	// For a port that is down the kernel gives a default, or the last rate.
-	number, _, _ := strings.Cut(p.Rate, " Gb/sec")
-	if gbps, err := strconv.ParseFloat(number, 64); err == nil && gbps > 0 && p.State > mad.PortDown {
-		out.put(hostPortRate, bytesPerSecond(gbps), name)
-	}
+	putRate(out, hostPortRate, p, name)
 	counts, err := e.host.Counters(p)
 	e.log.works("the counters of "+name, err)
 	hostCounters.put(out, counts, err, name)
@@ -68,6 +72,31 @@ func (e hostCollector) collectPort(out sink, p umad.PortInfo) {
 	e.log.works("the hw_counters of "+name, err)
 	for counter, n := range driverCounts {
 		out.put(hostHWCounters, float64(n), name, counter)
+	}
+}
+
+// collectPlane leaves out the traffic, which the whole port's counters already have. A sum would count it twice.
+func (e hostCollector) collectPlane(out sink, p umad.PortInfo) {
+	labels := []string{p.PartOf, p.Name()}
+	if p.State != 0 {
+		out.put(hostPlaneState, float64(p.State), labels...)
+	}
+	putRate(out, hostPlaneRate, p, labels...)
+	counts, err := e.host.Counters(p)
+	e.log.works("the counters of "+p.Name(), err)
+	for counter := range counts.All() {
+		if isTraffic(counter) {
+			counts.Set(counter, 0, 0)
+		}
+	}
+	hostPlaneCounters.put(out, counts, err, labels...)
+}
+
+// putRate gives none for a port that is down, for which the kernel has a default or the last rate.
+func putRate(out sink, m metric, p umad.PortInfo, labels ...string) {
+	number, _, _ := strings.Cut(p.Rate, " Gb/sec")
+	if gbps, err := strconv.ParseFloat(number, 64); err == nil && gbps > 0 && p.State > mad.PortDown {
+		out.put(m, bytesPerSecond(gbps), labels...)
 	}
 }
 
