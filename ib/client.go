@@ -71,7 +71,9 @@ func Open(ctx context.Context, opts ...Option) (*Client, error) {
 	inKernel, whyNot := kernelPort(port, &cfg)
 	agentConfig.WhyNoReferences = whyNot
 	if !cfg.Unshared {
-		c.member = share.Join(ctx, share.Config{Port: port, Folder: folder, KernelPort: inKernel, Usurp: cfg.Ownership, Agent: agentConfig})
+		c.member = share.Join(ctx, share.Config{
+			Port: port, Folder: folder, KernelPort: inKernel, Usurp: cfg.Ownership, Unguarded: markerKey(), Agent: agentConfig,
+		})
 		return c, nil
 	}
 	c.member, err = share.Alone(port, inKernel, agentConfig)

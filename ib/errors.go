@@ -35,7 +35,7 @@ var (
 	ErrReportsTaken = mad.ErrMethodInUse
 	// ErrRunDir is a run directory that cannot be used or written.
 	ErrRunDir = agent.ErrRunDir
-	// ErrForeignAgent is a port that is served from another run directory, as in a container with its own /run.
+	// ErrForeignAgent is a port that has registrations from another run directory, as in a container with its own /run.
 	ErrForeignAgent = agent.ErrForeignAgent
 	// ErrPending is a [Registration.Replace] that has stopped waiting for the SA, and goes ahead.
 	ErrPending = share.ErrPending

@@ -11,6 +11,7 @@ import (
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/sa"
+	"github.com/madrigal-ib/madrigal/internal/agent"
 	"github.com/madrigal-ib/madrigal/internal/directory"
 )
 
@@ -132,11 +133,18 @@ func watched(p directory.Provider) WatchedProvider {
 	return WatchedProvider{Provider{p.Record.GID, serviceOf(p.Record)}, p.Doubtful, p.NoPath}
 }
 
+// markerKey names the marker to the port's agent. A watch holds nothing of its program's, so the marker must not keep
+// another run directory off the port.
+func markerKey() agent.Key {
+	wish, _ := serviceOf(directory.Marker()).wish() // it is valid
+	return wish.Key
+}
+
 // holdMarker is a directory.Holder.
-func (c *Client) holdMarker(ctx context.Context, marker sa.ServiceRecord, restored func()) (func(context.Context), error) {
+func (c *Client) holdMarker(ctx context.Context, restored func()) (func(context.Context), error) {
 	patient, cancel := context.WithTimeout(ctx, math.MaxInt64) // a call with no deadline would give up in an outage
 	defer cancel()
-	r, err := c.RegisterService(patient, serviceOf(marker))
+	r, err := c.RegisterService(patient, serviceOf(directory.Marker()))
 	if err != nil {
 		return nil, err
 	}

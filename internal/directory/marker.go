@@ -26,9 +26,9 @@ const (
 	markerPatience = 3 * time.Second
 )
 
-// A Holder registers a service with the port's agent, and waits for the SA until ctx ends. From then until ctx ends, it
-// calls restored each time that the agent has registered the service again.
-type Holder func(ctx context.Context, r sa.ServiceRecord, restored func()) (release func(context.Context), _ error)
+// A Holder registers the Marker with the port's agent, and waits for the SA until ctx ends. From then until ctx ends, it
+// calls restored each time that the agent has registered it again.
+type Holder func(ctx context.Context, restored func()) (release func(context.Context), _ error)
 
 // A period is a number for a stretch of time in which the SA is not known to have forgotten anything.
 type period uint64
@@ -83,6 +83,9 @@ type marker struct {
 
 func isMarker(r *sa.ServiceRecord) bool { return r.Name == markerName && r.ID>>localIDBits == localIDs }
 
+// Marker returns the marker as the port's agent holds it.
+func Marker() sa.ServiceRecord { return markerRecord(heldLease) }
+
 func markerRecord(lease time.Duration) sa.ServiceRecord {
 	return sa.ServiceRecord{ID: markerID, PKey: mad.DefaultPKey, Name: markerName, Lease: uint32(lease / time.Second)}
 }
@@ -115,7 +118,7 @@ func (m *marker) needsStamp() {
 func (m *marker) keep(ctx context.Context, hold Holder) {
 	settle := sync.OnceFunc(func() { close(m.settled) })
 	defer time.AfterFunc(markerPatience, settle).Stop()
-	release, err := hold(ctx, markerRecord(heldLease), m.needsStamp)
+	release, err := hold(ctx, m.needsStamp)
 	// A watch needs no run directory. Without an agent it makes and deletes the marker itself.
 	alone := err != nil && ctx.Err() == nil
 	if alone {

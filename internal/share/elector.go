@@ -256,6 +256,7 @@ func (e *elector) serve() error {
 	var attaching sync.WaitGroup
 	attaching.Go(func() {
 		e.holds.attach(localLink{o.agent.Attach(e.self.id, fencedListener{e.holds, term}), o, e.holds}, o)
+		o.tendGuard()
 		e.settle()
 	})
 	o.run(e.ctx)
@@ -279,6 +280,10 @@ type localLink struct {
 	*agent.Session
 	owner *owner
 	holds *holds
+}
+
+func (l localLink) Hold(serial uint64, w agent.Wish, last agent.State) {
+	l.owner.hold(l.Session, l.holds, serial, w, last)
 }
 
 // askStatus leaves the question for the successor, if there is one.

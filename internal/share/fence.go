@@ -15,7 +15,8 @@ import (
 )
 
 // A new owner waits guardWaitOwn for the guard if a client of its own folder may be about to free it, and then goes on
-// without. Otherwise it waits long enough for the owner of a deleted folder to notice, and then gives up.
+// without. Otherwise it waits long enough for the owner of a deleted folder to notice, or for another folder's owner to
+// become idle, and then gives up.
 const (
 	guardWaitOwn     = 400 * time.Millisecond
 	guardWaitForeign = 2 * beatInterval
@@ -24,7 +25,7 @@ const (
 var guardBackoff = backoff.Policy{First: time.Millisecond, Max: guardWaitOwn / 2}
 
 // guardAgent takes an SA method that the specification leaves unassigned. The kernel gives each method to one agent
-// on a port, whatever the namespace, so holding it shows that no other run directory serves the port.
+// on a port, whatever the namespace, so holding it shows that no other run directory has registrations on the port.
 var guardAgent = mad.Agent{Class: mad.ClassSA, ClassVersion: sa.ClassVersion, Methods: []mad.Method{0x7d}}
 
 // A fencedPort is the port as one epoch's agent gets it. It changes nothing at the SA after the epoch, and keeps a
@@ -115,8 +116,7 @@ func (p *fencedPort) awaitGuard(ctx context.Context, s *self) (contested bool, e
 		case waited >= guardWaitOwn && s.othersAreMarked():
 			return true, nil
 		case waited >= guardWaitForeign:
-			return true, fmt.Errorf("%w than %s; give all processes on the port the same one (in containers, mount it from the host)",
-				agent.ErrForeignAgent, s.folder.Path())
+			return true, foreignAgentError(s)
 		}
 		agent.Await(ctx, nil, guardBackoff.Limit(tries))
 	}
@@ -129,13 +129,20 @@ func (p *fencedPort) isContested() bool {
 	return p.contested
 }
 
-func (p *fencedPort) dropGuard() {
+// closeGuard gives up the guard, or the contest for it.
+func (p *fencedPort) closeGuard() {
 	p.mu.Lock()
 	guard := p.guard
+	p.guard, p.contested = nil, false
 	p.mu.Unlock()
 	if guard != nil {
 		_ = guard.Close()
 	}
+}
+
+// dropGuard is closeGuard for the end of the epoch.
+func (p *fencedPort) dropGuard() {
+	p.closeGuard()
 	p.drainer.Wait()
 }
 

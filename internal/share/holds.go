@@ -2,6 +2,7 @@ package share
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -57,6 +58,32 @@ func newHolds() *holds {
 
 // Acquire returns a handle once the SA has what w asks for. A subscription's notices go to inbox from before then.
 func (t *holds) Acquire(ctx context.Context, w agent.Wish, handle *Handle, inbox *Inbox) error {
+	err := t.acquire(ctx, w, handle, inbox)
+	if !t.refusedByIdleOwner(err) {
+		return err
+	}
+	// The other run directory may have released everything, and then lets go of the guard at its next beat.
+	for start, tries := time.Now(), 0; t.refusedByIdleOwner(err) && time.Since(start) < guardWaitForeign; tries++ {
+		agent.Await(ctx, nil, guardBackoff.Limit(tries))
+		if ctx.Err() != nil {
+			return fmt.Errorf("%w: %w", ctx.Err(), err)
+		}
+		err = t.acquire(ctx, w, handle, inbox)
+	}
+	return err
+}
+
+// refusedByIdleOwner tells an owner's refusal, which comes at once, from a failed election, which has waited already.
+func (t *holds) refusedByIdleOwner(err error) bool {
+	if !errors.Is(err, agent.ErrForeignAgent) {
+		return false
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.attached
+}
+
+func (t *holds) acquire(ctx context.Context, w agent.Wish, handle *Handle, inbox *Inbox) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}

@@ -34,6 +34,8 @@ type Config struct {
 	KernelPort mad.GUID
 	// Usurp takes over from the first owner that it finds.
 	Usurp bool
+	// Unguarded is a registration that two run directories may both hold, and for which the owner needs no guard.
+	Unguarded agent.Key
 }
 
 // A Member is one client of a port's agent. It is safe for concurrent use.

@@ -50,12 +50,16 @@ type owner struct {
 	// listings admits the status listings that may be in memory at once.
 	listings chan struct{}
 	damaged  bool
+	// unguarded is Config.Unguarded.
+	unguarded agent.Key
 
 	mu                     sync.Mutex // guards the rest; taken before the agent's lock
 	peers                  map[*peer]struct{}
 	clients                clients
 	deadClients, deadHolds uint64
 	journalErr             error
+	// idle says that the guard was given up because the agent kept nothing.
+	idle bool
 }
 
 // A carryOver is what an owner hands to itself when its folder is deleted, since no file has it any more.
@@ -71,7 +75,7 @@ type carryOver struct {
 func startOwner(ctx context.Context, cfg Config, s *self, e *epoch, carried *carryOver, kept *keptFiles, expectsJournal bool) (_ *owner, err error) {
 	o := &owner{
 		folder: cfg.Folder, log: cfg.Agent.Logger, self: s, epoch: e, clients: carried.clients, kept: kept, peers: map[*peer]struct{}{},
-		departed: make(chan struct{}, 1), rearmed: make(chan struct{}, 1), listings: make(chan struct{}, 2),
+		departed: make(chan struct{}, 1), rearmed: make(chan struct{}, 1), listings: make(chan struct{}, 2), unguarded: cfg.Unguarded,
 	}
 	o.port = &fencedPort{Port: cfg.Port, epoch: e, changed: o.rearmed}
 	defer func() {
@@ -170,9 +174,7 @@ func (o *owner) upkeep() {
 	}
 	o.beat(false)
 	o.reap(false)
-	if regained, _ := o.port.takeGuard(); regained {
-		o.agent.Resync("an earlier agent has only now let go of the port")
-	}
+	o.tendGuard()
 }
 
 // checkFiles completes the journal, clears away what earlier epochs left, and ends this one if it has lost a file.

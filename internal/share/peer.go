@@ -176,7 +176,7 @@ func (o *owner) converse(p *peer, id agent.ClientID, in *frameReader) error {
 		}
 		switch f.verb {
 		case verbHold:
-			session.Hold(f.serial, f.wish, f.state)
+			o.hold(session, p, f.serial, f.wish, f.state)
 			p.out.allow(o.agent.Holds(id))
 		case verbSynced:
 			session.Synced()

@@ -95,6 +95,26 @@ func TestLabSecondRunDirectoryIsRefused(t *testing.T) {
 	s.finish()
 }
 
+func TestLabRunDirectoryThatHoldsNothingKeepsNobodyOut(t *testing.T) {
+	s := newStory(t)
+	elsewhere := openOptions{RunDir: filepath.Join(t.TempDir(), "run")}
+	owner, member := s.open(nil, elsewhere), s.open(nil, elsewhere)
+	s.roles()
+	holder := s.addHolder(nil)
+	for _, c := range []*client{owner, member} {
+		refusal := c.try("hold", group(1))
+		assert.Contains(t, refusal.Is, "ErrForeignAgent", refusal.Err)
+	}
+	s.assertReportsReach(holder)
+	s.assertKept(slices.Concat(shared, holder.private)...)
+
+	holder.must("release", slices.Concat(shared, holder.private)...)
+	member.must("hold", notices)
+	s.assertReportsReach(member)
+	assert.Contains(t, holder.try("hold", group(1)).Is, "ErrForeignAgent")
+	s.finish()
+}
+
 func TestLabReadOnlyRunSaysWhatToDo(t *testing.T) {
 	s := newStory(t)
 	confined := &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}

@@ -1,0 +1,58 @@
+package share
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/madrigal-ib/madrigal/ib/mad"
+	"github.com/madrigal-ib/madrigal/internal/agent"
+)
+
+// An owner whose agent keeps nothing is idle: it lets go of the guard, so that it keeps no other run directory off the
+// port. It takes the guard again before its agent hears of a hold. Both steps are made under owner.mu, so no hold can
+// arrive between the look at the agent's table and the release of the guard.
+
+// tendGuard lets go of the guard if the agent keeps nothing, and otherwise makes sure of it.
+func (o *owner) tendGuard() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	switch {
+	case o.idle, o.ctx.Err() != nil:
+	case !o.port.isContested() && o.keepsNothing(): // while it is contested, a stopped predecessor may yet send
+		o.idle = true
+		o.port.closeGuard()
+	default:
+		if regained, _ := o.port.takeGuard(); regained {
+			o.agent.Resync("an earlier agent has only now let go of the port")
+		}
+	}
+}
+
+func (o *owner) keepsNothing() bool {
+	if entries := o.agent.Stats().Entries; entries != 1 {
+		return entries == 0
+	}
+	rows := o.agent.Rows()
+	return len(rows) == 1 && rows[0].Wish.Key == o.unguarded
+}
+
+// hold passes a hold to the agent, or refuses it if another run directory has taken the port while this owner was idle.
+func (o *owner) hold(s *agent.Session, l agent.Listener, serial uint64, w agent.Wish, last agent.State) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.idle && w.Key != o.unguarded && o.ctx.Err() == nil && o.epoch.current() {
+		// Any other failure, such as an unplugged device, is the agent's to report. The guard is then taken at a beat.
+		if _, err := o.port.takeGuard(); errors.Is(err, mad.ErrMethodInUse) && !o.epoch.predecessorLives() {
+			o.port.closeGuard() // it is another directory's, and so not contested
+			l.Changed(serial, agent.State{Status: agent.Refused, Fault: agent.AsFault(foreignAgentError(o.self))})
+			return
+		}
+		o.idle = false
+	}
+	s.Hold(serial, w, last)
+}
+
+func foreignAgentError(s *self) error {
+	return fmt.Errorf("%w than %s; give all processes on the port the same one (in containers, mount it from the host)",
+		agent.ErrForeignAgent, s.folder.Path())
+}
