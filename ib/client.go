@@ -170,6 +170,5 @@ func (c *Client) closePort() error {
 	if cache := c.paths.Load(); cache != nil {
 		_ = cache.Close()
 	}
-	defer c.device.wait()
 	return errors.Join(c.sa.Close(), c.port.Close())
 }

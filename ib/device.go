@@ -10,40 +10,60 @@ import (
 
 // A deviceWatch tells of the removal of a port's device, however late it is asked. A handle's state cannot do that: a
 // process that was suspended may wake to find the device back and the handle restored. A Transport stays dead, so the
-// deviceWatch keeps one open that carries nothing.
+// deviceWatch keeps one open that carries nothing, for as long as it has users.
 type deviceWatch struct {
-	receiving sync.WaitGroup
+	mu      sync.Mutex // guards current, and every plugging's users
+	current *plugging
+}
 
-	mu sync.Mutex // guards life
-	// life is nil before the first use.
-	life context.Context
+// A plugging is a device's time from when it is first asked about until it is removed.
+type plugging struct {
+	life  context.Context
+	end   context.CancelCauseFunc
+	users int
+	// closed is closed after the Transport.
+	closed chan struct{}
 }
 
 // present returns a context that ends when the device that is now plugged in is removed, or the port is closed.
-// Its cause says which.
-func (d *deviceWatch) present(port mad.Port) (context.Context, error) {
+// Its cause says which. The caller calls done once, when it needs the context no more.
+func (d *deviceWatch) present(port mad.Port) (_ context.Context, done func(), _ error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.life != nil && d.life.Err() == nil {
-		return d.life, nil
+	if d.current == nil || d.current.life.Err() != nil {
+		t, err := port.Register(mad.Agent{Class: mad.ClassSA, ClassVersion: sa.ClassVersion})
+		if err != nil {
+			return nil, nil, err
+		}
+		d.current = watchTransport(t)
 	}
-	t, err := port.Register(mad.Agent{Class: mad.ClassSA, ClassVersion: sa.ClassVersion})
-	if err != nil {
-		return nil, err
-	}
-	life, end := context.WithCancelCause(context.Background())
-	d.life = life
-	d.receiving.Go(func() {
-		// With no methods and no requests, only a failure can arrive.
-		end(mad.Cause(t.Recv(life, new(mad.Packet))))
-		_ = t.Close()
-	})
-	return life, nil
+	p := d.current
+	p.users++
+	return p.life, func() {
+		if d.leave(p) {
+			<-p.closed
+		}
+	}, nil
 }
 
-// wait is for after the port has been closed.
-func (d *deviceWatch) wait() {
+func (d *deviceWatch) leave(p *plugging) (last bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.receiving.Wait()
+	p.users--
+	if p.users == 0 {
+		p.end(nil)
+	}
+	return p.users == 0
+}
+
+func watchTransport(t mad.Transport) *plugging {
+	p := &plugging{closed: make(chan struct{})}
+	p.life, p.end = context.WithCancelCause(context.Background())
+	go func() {
+		defer close(p.closed)
+		// With no methods and no requests, only a failure can arrive.
+		p.end(mad.Cause(t.Recv(p.life, new(mad.Packet))))
+		_ = t.Close()
+	}()
+	return p
 }

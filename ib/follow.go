@@ -74,10 +74,11 @@ func (f *follower) runWhilePlugged(ctx context.Context) error {
 	if c == nil {
 		return ErrClosed
 	}
-	device, err := c.device.present(c.port)
+	device, done, err := c.device.present(c.port)
 	if err != nil {
 		return withRemedy(mad.Cause(err))
 	}
+	defer done()
 	running, stop := context.WithCancel(ctx)
 	defer stop()
 	defer context.AfterFunc(device, stop)()
