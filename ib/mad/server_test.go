@@ -85,3 +85,26 @@ func TestServerReportsWhatItCannotSendAndCarriesOn(t *testing.T) {
 			"serve class Perf: reply to LID 3: the port is not active")
 	})
 }
+
+// FuzzRequest has a Server echo whatever follows a valid header. It must answer with whole MADs, or not at all.
+func FuzzRequest(f *testing.F) {
+	f.Add([]byte{}, 0)
+	f.Add([]byte{rmppVersion, rmppTypeData, rmppActive | rmppFirst}, Size)
+	f.Add([]byte{rmppVersion, rmppTypeData, rmppActive | rmppFirst}, 1000)
+	f.Fuzz(func(t *testing.T, data []byte, size int) {
+		synctest.Test(t, func(t *testing.T) {
+			echo := func(_ context.Context, q *ServerRequest) ([]byte, Status) { return q.Payload(), 0 }
+			s := NewServer(vendorAgent, ServerConfig{PayloadHandlers: map[HandlerKey]PayloadHandler{{MethodGet, testAttr}: echo}})
+			h := Header{BaseVersion: 1, Class: vendorAgent.Class, ClassVersion: 1, Method: MethodGet, Attr: testAttr}
+			request := body{data: data}.compose(nil, &h, vendorAgent.OUI)
+			w := newWire(nil)
+			w.put(Packet{Addr: requester, Data: append(request, make([]byte, 1000)...)[:min(max(size, 0), 1000)]})
+			go func() { synctest.Wait(); w.Close() }()
+			require.ErrorIs(t, s.Serve(t.Context(), w), ErrClosed)
+			for _, reply := range w.log() {
+				require.Len(t, reply.Data, min(max(size, Size), 1000))
+				require.Equal(t, make([]byte, rmppHeaderSize), reply.Data[HeaderSize:][:rmppHeaderSize])
+			}
+		})
+	})
+}
