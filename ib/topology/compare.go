@@ -12,19 +12,20 @@ type ChangeKind uint8
 
 // The kinds of change.
 const (
-	Missing  ChangeKind = iota + 1 // a node or a cable
-	New                            // a node or a cable
-	Moved                          // a cable that has kept one end
-	Slower                         // a cable
-	Inactive                       // a cable that has a link and carries no data
+	Missing   ChangeKind = iota + 1 // a node or a cable
+	New                             // a node or a cable
+	Moved                           // a cable that has kept one end
+	Slower                          // a cable
+	Inactive                        // a cable that has a link and carries no data
+	Recovered                       // a cable that is faster than it was, or active again; only Watch reports it
 )
 
-// String returns "missing", "new", "moved", "slower" or "inactive".
+// String returns "missing", "new", "moved", "slower", "inactive" or "recovered".
 func (k ChangeKind) String() string {
-	if k < Missing || k > Inactive {
+	if k < Missing || k > Recovered {
 		return "ChangeKind(" + strconv.Itoa(int(k)) + ")"
 	}
-	return [...]string{Missing: "missing", New: "new", Moved: "moved", Slower: "slower", Inactive: "inactive"}[k]
+	return [...]string{Missing: "missing", New: "new", Moved: "moved", Slower: "slower", Inactive: "inactive", Recovered: "recovered"}[k]
 }
 
 // A Change is one difference between two graphs. It is about a node, or else about a cable.
@@ -45,7 +46,9 @@ func (c Change) String() string {
 		return fmt.Sprintf("%v cable %v", c.Kind, c.Before)
 	case c.Before == nil:
 		return fmt.Sprintf("%v cable %v", c.Kind, c.After)
-	case c.Kind == Slower:
+	case c.Kind == Recovered && c.Before.Inactive() && !c.After.Inactive():
+		return fmt.Sprintf("%v cable %v: it is active, at %v", c.Kind, c.After, c.After.Link)
+	case c.Kind == Slower, c.Kind == Recovered:
 		return fmt.Sprintf("%v cable %v: was %v, is %v", c.Kind, c.After, c.Before.Link, c.After.Link)
 	case c.Kind == Inactive:
 		return fmt.Sprintf("%v cable %v: it is in %v, and carries no data", c.Kind, c.After, c.After.State())

@@ -31,6 +31,8 @@ type Config struct {
 	Window int
 	// Timeout is the wait for the reply to an SMP, which is sent up to four times; 500 ms by default.
 	Timeout time.Duration
+	// Names replaces the names of nodes, by GUID, as [Graph.Rename] does.
+	Names map[mad.GUID]string
 	// Progress, if set, is told the number of nodes found so far, by one goroutine at a time. It must return quickly.
 	Progress func(nodes int)
 }
@@ -48,12 +50,20 @@ func Discover(ctx context.Context, port mad.Port, cfg Config) (*Graph, error) {
 	return g, nil
 }
 
-func discover(ctx context.Context, port mad.Port, cfg Config) (*Graph, error) {
+// newSurvey checks cfg, and fills in its defaults.
+func newSurvey(cfg Config) (*survey, error) {
 	if cfg.Window < 0 || cfg.Window > maxWindow {
 		return nil, fmt.Errorf("the window is 1 to %d SMPs, not %d", maxWindow, cfg.Window)
 	}
 	cfg.Window, cfg.Timeout = cmp.Or(cfg.Window, defaultWindow), cmp.Or(max(cfg.Timeout, 0), defaultTimeout)
-	s := &survey{cfg: cfg, nodes: map[mad.GUID]*Node{}}
+	return &survey{cfg: cfg, nodes: map[mad.GUID]*Node{}}, nil
+}
+
+func discover(ctx context.Context, port mad.Port, cfg Config) (*Graph, error) {
+	s, err := newSurvey(cfg)
+	if err != nil {
+		return nil, err
+	}
 	read := s.askSA
 	if cfg.Direct {
 		read = s.walk
@@ -61,6 +71,7 @@ func discover(ctx context.Context, port mad.Port, cfg Config) (*Graph, error) {
 	if err := read(ctx, port); err != nil {
 		return nil, err
 	}
+	s.Rename(cfg.Names)
 	return &s.Graph, s.err()
 }
 
