@@ -79,6 +79,8 @@ func simulateOn(t *testing.T, cfg testfabric.Config, args string, story func(*te
 
 func (w *world) Open(string) (mad.Port, error) { return w.Port(here), nil }
 
+func (w *world) OpenListed(p umad.PortInfo) (mad.Port, error) { return w.Open(p.Name()) }
+
 func (w *world) PKeys(umad.PortInfo) ([]mad.PKey, error) { return []mad.PKey{mad.DefaultPKey}, nil }
 
 func (w *world) Counters(umad.PortInfo) (c mad.Counts, _ error) {

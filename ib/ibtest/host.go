@@ -76,6 +76,8 @@ func (h *simulatedHost) Open(name string) (mad.Port, error) {
 	return h.sim.Port(node), nil
 }
 
+func (h *simulatedHost) OpenListed(p umad.PortInfo) (mad.Port, error) { return h.Open(p.Name()) }
+
 func (h *simulatedHost) nodeOf(p umad.PortInfo) (node int, ok bool) {
 	i := slices.IndexFunc(h.nodes, func(node int) bool { return device(node) == p.Device })
 	if i < 0 {

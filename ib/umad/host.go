@@ -1,6 +1,10 @@
 package umad
 
-import "github.com/madrigal-ib/madrigal/ib/mad"
+import (
+	"cmp"
+
+	"github.com/madrigal-ib/madrigal/ib/mad"
+)
 
 // A Host is a machine with RDMA ports. Code that looks at all of a machine's ports takes one, so that a test can pass
 // a simulated machine from package ibtest.
@@ -9,6 +13,8 @@ type Host interface {
 	Ports() ([]PortInfo, error)
 	// Open is as the function [Open].
 	Open(name string) (mad.Port, error)
+	// OpenListed opens a port that Ports has just returned. Open lists all ports again, which adds up over many.
+	OpenListed(PortInfo) (mad.Port, error)
 	// PKeys is as [PortInfo.PKeys].
 	PKeys(PortInfo) ([]mad.PKey, error)
 	// Counters is as [PortInfo.Counters].
@@ -27,8 +33,17 @@ func (system) PKeys(p PortInfo) ([]mad.PKey, error)             { return p.PKeys
 func (system) Counters(p PortInfo) (mad.Counts, error)          { return p.Counters() }
 func (system) HWCounters(p PortInfo) (map[string]uint64, error) { return p.HWCounters() }
 
-func (system) Open(name string) (mad.Port, error) {
-	port, err := Open(name)
+func (system) Open(name string) (mad.Port, error) { return asInterface(Open(name)) }
+
+func (system) OpenListed(p PortInfo) (mad.Port, error) {
+	if err := cmp.Or(errPlatform, p.Problem); err != nil {
+		return nil, &mad.OpError{Op: "open port", Port: p.Name(), Err: err}
+	}
+	return asInterface(thisHost.openListed(p))
+}
+
+// asInterface keeps a nil *Port out of the interface.
+func asInterface(port *Port, err error) (mad.Port, error) {
 	if err != nil {
 		return nil, err
 	}

@@ -53,6 +53,10 @@ func (h host) open(name string) (*Port, error) {
 	if err != nil {
 		return nil, &mad.OpError{Op: "open port", Err: err}
 	}
+	return h.openListed(info)
+}
+
+func (h host) openListed(info PortInfo) (*Port, error) {
 	b, err := h.bind(info)
 	if err != nil {
 		return nil, &mad.OpError{Op: "open port", Port: info.Name(), Err: err}

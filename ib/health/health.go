@@ -1,0 +1,185 @@
+package health
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/madrigal-ib/madrigal/ib/mad"
+	"github.com/madrigal-ib/madrigal/ib/umad"
+)
+
+// DefaultTimeout leaves room for a few requests to be lost.
+const DefaultTimeout = 5 * time.Second
+
+// Config says what is expected of a host. With the zero value it must have an InfiniBand port, and every such port must
+// be active, be in the default partition and reach the SA.
+type Config struct {
+	// Ports is how many ports must be active at Rate. Once there are that many, the others are taken for spare ones and
+	// are skipped. Without it, an adapter that has vanished is noticed only through Since.
+	Ports int
+	// Rate is the least rate of a port in Gb/s, such as 400.
+	Rate float64
+	// PKey is a partition that every port must be in: as a full member if its top bit is set, and otherwise as any.
+	PKey mad.PKey
+	// Peer is a node that must answer every port, in the partition PKey if that is set. It is named as for
+	// topology.Graph.Find. A name costs each port the SA's table of nodes, so give a frequent probe a GUID or a LID.
+	Peer string
+	// Since is an earlier Report's Reading. No port may have counted an error or a link down since, or have vanished.
+	Since *Reading
+	// TakeReading gives the Report a Reading. Since implies it.
+	TakeReading bool
+	// SkipSA leaves the SA's check out, so that an outage of the SM does not make every host unwell.
+	SkipSA bool
+
+	// Only keeps the checks to the ports with these names, such as "mlx5_0" or "mlx5_0:1".
+	Only []string
+	// Timeout is how long the SA and the peer have for their answers. The default is [DefaultTimeout].
+	Timeout time.Duration
+	// SMKey is for an SA that names nodes only to trusted clients.
+	SMKey uint64
+	// Names replaces the names of nodes, by GUID, for finding the Peer.
+	Names map[mad.GUID]string
+	// Host has the ports. The default is [umad.ThisHost].
+	Host umad.Host
+}
+
+// Check compares the host with cfg. It checks all ports at the same time, so it takes at most about cfg.Timeout.
+// Whatever goes wrong, the end of ctx included, is a failure in the report.
+//
+// It leaves out the ports that are no way into an InfiniBand subnet: Ethernet and Omni-Path ports, those that manage
+// NVLink switches, and the planes of another port.
+func Check(ctx context.Context, cfg Config) Report {
+	if cfg.Host == nil {
+		cfg.Host = umad.ThisHost()
+	}
+	var report Report
+	if cfg.TakeReading || cfg.Since != nil {
+		cfg.TakeReading, report.Reading = true, &Reading{Time: time.Now(), Ports: []PortReading{}}
+	}
+	all, err := cfg.Host.Ports()
+	if err != nil {
+		report.Results = []Result{check{name: "ports"}.failWith(err, seeKernelLog)}
+		return report
+	}
+	ports := slices.DeleteFunc(slices.Clone(all), func(p umad.PortInfo) bool { return !cfg.covers(p) })
+	count := cfg.countPorts(ports)
+	report.Results = append([]Result{count}, cfg.missingPorts(all)...)
+
+	exams := make([]exam, len(ports))
+	var running sync.WaitGroup
+	for i, p := range ports {
+		exams[i] = exam{cfg: &cfg, port: p}
+		running.Go(func() { exams[i].run(ctx, all, cfg.Ports > 0 && count.Status == OK) })
+	}
+	running.Wait()
+	for _, e := range exams {
+		report.Results = append(report.Results, e.results...)
+		if e.reading != nil {
+			report.Reading.Ports = append(report.Reading.Ports, *e.reading)
+		}
+	}
+	return report
+}
+
+func isNamed(port, name string) bool {
+	name = strings.Replace(strings.TrimSpace(name), "/", ":", 1)
+	return port == name || strings.HasPrefix(port, name+":")
+}
+
+func (c *Config) allows(port string) bool {
+	return len(c.Only) == 0 || slices.ContainsFunc(c.Only, func(name string) bool { return isNamed(port, name) })
+}
+
+func (c *Config) covers(p umad.PortInfo) bool {
+	return p.LinkLayer == "InfiniBand" && p.PartOf == "" && (!p.ManagesNVLink || len(c.Only) > 0) && c.allows(p.Name())
+}
+
+// counts reports whether a port counts towards Ports.
+func (c *Config) counts(p umad.PortInfo) bool {
+	return p.State == mad.PortActive && p.Link().Gbps() >= c.Rate
+}
+
+func (c *Config) countPorts(ports []umad.PortInfo) Result {
+	here, counted := check{name: "ports"}, 0
+	for _, p := range ports {
+		if c.counts(p) {
+			counted++
+		}
+	}
+	finding := fmt.Sprintf("%d of %d active", counted, cmp.Or(c.Ports, len(ports)))
+	if c.Rate > 0 {
+		finding += fmt.Sprintf(" at %v Gb/s", c.Rate)
+	}
+	const findAdapters = "see whether lspci lists every adapter, and look in the kernel's log (dmesg)"
+	switch {
+	case len(ports) == 0:
+		return here.result(Fail, "this host shows no InfiniBand port", findAdapters)
+	case len(ports) < c.Ports:
+		return here.result(Fail, fmt.Sprintf("%s, and this host shows only %d", finding, len(ports)), findAdapters)
+	case counted < c.Ports:
+		return here.result(Fail, finding, "mend the ports that fail")
+	case counted < len(ports) && c.Ports == 0:
+		return here.result(Fail, finding, "mend the ports that fail, or say how many are expected if some are spare")
+	}
+	return here.pass("%s", finding)
+}
+
+// missingPorts names the ports that Only or Since speak of, and that the host does not show.
+func (c *Config) missingPorts(all []umad.PortInfo) (results []Result) {
+	for _, name := range c.Only {
+		if !slices.ContainsFunc(all, func(p umad.PortInfo) bool { return isNamed(p.Name(), name) && c.covers(p) }) {
+			results = append(results, check{name, "ports"}.result(Fail, "this host shows no such InfiniBand port", seeKernelLog))
+		}
+	}
+	if c.Since == nil {
+		return results
+	}
+	for _, was := range c.Since.Ports {
+		if c.allows(was.Name) && !slices.ContainsFunc(all, func(p umad.PortInfo) bool { return p.GUID == was.GUID }) {
+			results = append(results, check{was.Name, "ports"}.result(Fail,
+				fmt.Sprintf("the port with GUID %v has vanished since the saved reading", was.GUID), seeKernelLog))
+		}
+	}
+	return results
+}
+
+// An exam is the checks of one port. It belongs to one goroutine while it runs.
+type exam struct {
+	cfg     *Config
+	port    umad.PortInfo
+	results []Result
+	reading *PortReading // nil if none was taken
+}
+
+func (e *exam) check(name string) check { return check{e.port.Name(), name} }
+
+// add reports whether the check leaves the way open for those that depend on it.
+func (e *exam) add(r Result) bool {
+	e.results = append(e.results, r)
+	return r.Status != Fail
+}
+
+// run leaves out the checks whose failure would only repeat an earlier one.
+func (e *exam) run(ctx context.Context, all []umad.PortInfo, enoughPorts bool) {
+	if enoughPorts && !e.cfg.counts(e.port) {
+		e.add(e.check("port-state").skip(fmt.Sprintf("taken for a spare port, since %d others are as expected", e.cfg.Ports)))
+		return
+	}
+	e.add(PortState(e.port, all))
+	isActive := e.port.State == mad.PortActive
+	if isActive && e.cfg.Rate > 0 {
+		e.add(e.rate())
+	}
+	inPartition := isActive && e.add(e.partition())
+	if e.cfg.TakeReading {
+		e.counters()
+	}
+	if inPartition {
+		e.askSubnet(ctx)
+	}
+}

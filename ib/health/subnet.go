@@ -1,0 +1,131 @@
+package health
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/madrigal-ib/madrigal/ib/mad"
+	"github.com/madrigal-ib/madrigal/ib/sa"
+	"github.com/madrigal-ib/madrigal/ib/topology"
+)
+
+// askSubnet makes the checks that send MADs.
+func (e *exam) askSubnet(ctx context.Context) {
+	wantsSA, wantsPeer := !e.cfg.SkipSA, e.cfg.Peer != ""
+	if !wantsSA && !wantsPeer {
+		return
+	}
+	// A user who may not open the port still gets the answers of sysfs. But a peer was asked for, and so must be tried.
+	if e.port.Problem != nil && !wantsPeer {
+		e.add(e.check("sa").skip("the port cannot be opened: " + e.port.Problem.Error()))
+		return
+	}
+	port, err := e.cfg.Host.OpenListed(e.port)
+	if err != nil {
+		name := "sa"
+		if wantsPeer {
+			name = "peer"
+		}
+		e.add(e.check(name).failWith(err, seeKernelLog))
+		return
+	}
+	defer port.Close()
+	// The time starts only now, so that the SA is not blamed for a host that is slow to read sysfs.
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(e.cfg.Timeout, DefaultTimeout))
+	defer cancel()
+	if wantsSA {
+		if r, _ := SA(ctx, port); !e.add(r) {
+			return
+		}
+	}
+	if wantsPeer {
+		e.add(e.peer(ctx, port))
+	}
+}
+
+func isSilence(err error) bool {
+	return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, mad.ErrTimeout)
+}
+
+func since(start time.Time) time.Duration { return time.Since(start).Round(10 * time.Microsecond) }
+
+// SA is the check "sa" alone: whether the SA answers a port before ctx ends. It asks for ClassPortInfo, which every SA
+// serves to everyone, and also returns that answer.
+func SA(ctx context.Context, port mad.Port) (_ Result, info mad.ClassPortInfo) {
+	here := check{port.Name(), "sa"}
+	client, err := sa.Dial(port, sa.Config{})
+	if err != nil {
+		return here.failWith(err, seeKernelLog), info
+	}
+	defer client.Close()
+	start := time.Now()
+	switch err := client.Get(ctx, &info); {
+	case err == nil:
+		return here.pass("answered in %v", since(start)), info
+	case isSilence(err):
+		local, _ := port.Attr() // it has just been read, to address the request
+		return here.result(Fail, fmt.Sprintf("no answer from LID %v", local.SMLID),
+			"see whether the subnet manager is stopped or overloaded (its log is /var/log/opensm.log), and restart it if so"), info
+	default:
+		return here.failWith(err, startAnSM), info
+	}
+}
+
+// peer asks the performance agent, which every port has. Unlike an SMP, that request needs no key, works from a virtual
+// function, and obeys partitions as data does.
+func (e *exam) peer(ctx context.Context, port mad.Port) Result {
+	here := e.check("peer")
+	peer, path, err := e.pathToPeer(ctx, port)
+	switch {
+	case errors.Is(err, topology.ErrNoNode):
+		return here.result(Fail, fmt.Sprintf("the SA knows no node %.64q", e.cfg.Peer), "check the name, and that the peer is up and shares a partition")
+	case errors.Is(err, sa.StatusNoRecords):
+		return here.result(Fail, fmt.Sprintf("the SA has no path to %v", peer.Node), "see that both are in the partition, one as a full member")
+	case errors.Is(err, context.DeadlineExceeded):
+		return here.result(Fail, fmt.Sprintf("the SA did not say in time where %.64q is", e.cfg.Peer), "a hardened SA needs its SM_Key for that")
+	case err != nil:
+		return here.failWith(err, "check how the peer is named")
+	}
+	perf, err := mad.DialPerf(port, mad.ClientConfig{})
+	if err != nil {
+		return here.failWith(err, seeKernelLog)
+	}
+	defer perf.Close()
+	start := time.Now()
+	_, err = perf.ClassPortInfo(ctx, mad.PerfTarget{LID: path.DLID, SL: path.SL, PKey: path.PKey, GUID: peer.GUID})
+	switch {
+	case err == nil, errors.As(err, new(mad.Status)): // a refusal is an answer too
+		return here.pass("%v answered in %v", peer.Node, since(start))
+	case isSilence(err):
+		return here.result(Fail, fmt.Sprintf("no answer from %v at LID %v", peer.Node, path.DLID), "see whether that node runs, and trace the way to it")
+	}
+	return here.failWith(err, seeKernelLog)
+}
+
+// pathToPeer takes the first of the peer's ports to which there is a path. It prefers any other to the local port.
+func (e *exam) pathToPeer(ctx context.Context, port mad.Port) (peer *topology.Port, path sa.PathRecord, _ error) {
+	client, err := sa.Dial(port, sa.Config{SMKey: e.cfg.SMKey})
+	if err != nil {
+		return nil, path, err
+	}
+	defer client.Close()
+	peers, err := (&topology.Finder{SA: client, Names: e.cfg.Names}).Find(ctx, e.cfg.Peer)
+	if len(peers) > 1 {
+		peers = slices.DeleteFunc(peers, func(p *topology.Port) bool { return p.GUID == e.port.GUID })
+	}
+	for _, peer = range peers {
+		path = sa.PathRecord{SLID: e.port.LID, DLID: peer.LID}
+		if e.cfg.PKey != 0 {
+			path.PKey = e.cfg.PKey.Full()
+		}
+		err = client.Get(ctx, &path)
+		if !errors.Is(err, sa.StatusNoRecords) {
+			break
+		}
+	}
+	return peer, path, err
+}
