@@ -30,8 +30,15 @@ var commands = []*command{
 		name: "doctor", summary: "check this host, and say how to mend what fails", run: diagnose.Doctor,
 		about: "Checks the modules, device, link layer, port state, P_Key, SM, SA, run directory, agent, port\n" +
 			"events and eBPF. The last two are optional, so they only warn. So do requests that the SA ignores.",
-		flags:    []string{"all-ports", "sm-key", "m-key", "timeout"},
-		examples: []string{"doctor", "doctor --port mlx5_1:1", "doctor --all-ports"},
+		flags:    []string{"all-ports", "ports", "rate", "pkey", "sm-key", "m-key", "timeout"},
+		examples: []string{"doctor", "doctor --port mlx5_1:1", "doctor --all-ports --ports 8"},
+	}, {
+		name: "check", summary: "say whether this host's ports are as expected, for a probe", run: diagnose.Check,
+		about: "Checks every InfiniBand port at once, and prints one line for each failure. Each port must be active,\n" +
+			"at --rate or faster, and in the partition --pkey, and the SA must answer it. With --ports, any beyond\n" +
+			"that number may be down or slower. Only the SA and --peer need privilege. They get 5s by default.",
+		flags:    []string{"ports", "rate", "pkey", "peer", "since", "save", "no-sa", "node-name-map", "v", "sm-key", "timeout"},
+		examples: []string{"check", "check --ports 8 --rate 400 --pkey 0x8001 --peer storage1", "check --since /run/ib.json --save /run/ib.json"},
 	}, {
 		name: "ports", summary: "list this host's ports", run: diagnose.ListPorts,
 		about:    "Lists this host's RDMA ports, and says why any cannot be used. It needs no privilege.",
@@ -46,14 +53,22 @@ var commands = []*command{
 		name: "topo", arguments: "[FILE]", summary: "list, save, draw or compare the subnet's cables", run: topo.Run,
 		about: "Reads the subnet from the SA, or with --direct by directed routes, which needs no SM. Given a FILE of\n" +
 			"ibnetdiscover text, it reads that instead. The exit status is 1 if a part could not be read, or if\n" +
-			"--diff finds something missing, new, moved or slower.",
-		flags:    []string{"format", "diff", "degraded", "node-name-map", "direct", "window", "v", "sm-key", "m-key", "timeout"},
-		examples: []string{"topo --degraded", "topo --direct --format ibnetdiscover >good.topo", "topo --diff good.topo", "topo --format dot >subnet.dot"},
+			"--diff finds something missing, new, moved or slower.\n\n" +
+			"With --watch it prints each change until interrupted. Traps make that prompt, and it also reads the\nsubnet every minute, or every --interval.",
+		flags:    []string{"format", "diff", "degraded", "watch", "interval", "node-name-map", "direct", "window", "v", "sm-key", "m-key", "timeout"},
+		examples: []string{"topo --degraded", "topo --direct --format ibnetdiscover >good.topo", "topo --diff good.topo", "topo --format slurm >topology.conf", "topo --watch"},
+	}, {
+		name: "trace", arguments: "[FROM] TO", summary: "list the switches that packets pass between two nodes", run: topo.Trace,
+		about: "Follows the forwarding tables, from this port unless FROM is given. A node is a name, a GUID or a LID.\n" +
+			"It asks the SA, or with --direct the switches, which also finds a silent one. With --interval it shows\n" +
+			"what each hop counted in that time. If packets would not arrive, it gives the cause and exits with 1.",
+		flags:    []string{"interval", "direct", "node-name-map", "sm-key", "m-key", "timeout"},
+		examples: []string{"trace node7", "trace node1 node7 --interval 5s", "trace 3 0x0002c90300a1b2c3 --direct"},
 	}, {
 		name: "path", arguments: "DESTINATION...", summary: "show the path to a port", run: query.Path,
-		about:    "Shows the path that a program here would get. A DESTINATION is a LID, a GID or a port's GUID.",
-		flags:    []string{"pkey", "v", "timeout"},
-		examples: []string{"path 3", "path fe80::2:c903:a1:b2c3 --pkey 0x8001"},
+		about:    "Shows the path that a program here would get. A DESTINATION is a name, a LID, a GID or a GUID.",
+		flags:    []string{"pkey", "node-name-map", "v", "sm-key", "timeout"},
+		examples: []string{"path 3", "path node7", "path fe80::2:c903:a1:b2c3 --pkey 0x8001"},
 	}, {
 		name: "counters", arguments: "[NODE[/PORT]...]", summary: "read traffic and error counters", run: counters.Run,
 		about: "Reads port counters, by default this port's. A NODE is a LID, a GID, a GUID, a node's name or a\n" +

@@ -37,7 +37,7 @@ func tour(t *testing.T, format string) string {
 		for _, k := range query.Kinds {
 			show("query " + k.Name + " --sm-key 1")
 		}
-		show("topo")
+		show("topo", "trace node2", "trace node0 node2 --interval 1 --direct", "check --ports 1 --peer node2 -v")
 		p.Kill()
 		show("gc")
 

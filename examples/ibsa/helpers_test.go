@@ -49,6 +49,7 @@ func simulate(t *testing.T, cfg testfabric.Config, story func(w *world)) {
 		w.host = tool.Host{
 			Ports:       func() ([]umad.PortInfo, error) { return []umad.PortInfo{w.portInfo()}, nil },
 			OpenPort:    func(string) (mad.Port, error) { return w.Port(here), nil },
+			Machine:     machine{w: w},
 			HasClass:    func(string) bool { return true },
 			Repair:      func(context.Context, *ib.Client) (io.Closer, error) { return io.NopCloser(nil), nil },
 			ProbeEBPF:   func() error { return nil },

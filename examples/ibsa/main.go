@@ -31,6 +31,7 @@ func main() {
 			OpenClient:  ib.Open,
 			HasClass:    func(name string) bool { _, err := os.Stat("/sys/class/" + name); return err == nil },
 			Sysfs:       counters.SysfsCounters,
+			Machine:     umad.ThisHost(),
 			ProbeEBPF:   snoop.Probe,
 			PathStats:   acm.ReadStats,
 			MissingEBPF: snoop.Missing,

@@ -42,8 +42,9 @@ func parseSelections(args []string) (all []selection, _ error) {
 	}
 	for _, arg := range args {
 		targets, err := tool.ParseList([]string{arg}, ParseTarget)
-		if name := tool.Trim(arg); err != nil && strings.Trim(name, ", ") != "" && !addressList.MatchString(name) {
+		if name := tool.Trim(arg); (err != nil || tool.IsHexWord(name)) && strings.Trim(name, ", ") != "" && !addressList.MatchString(name) {
 			add(selection{name: name})
+			continue
 		} else if err != nil {
 			return nil, err
 		}

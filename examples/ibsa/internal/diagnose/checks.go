@@ -6,12 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
-	"time"
 
 	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/agent"
 	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/tool"
 	"github.com/madrigal-ib/madrigal/ib"
+	"github.com/madrigal-ib/madrigal/ib/health"
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/sa"
 )
@@ -67,41 +66,14 @@ func (e *exam) linkLayer(context.Context) verdict {
 }
 
 func (e *exam) portState(context.Context) verdict {
-	p := e.info
 	switch {
-	case p.LinkLayer != tool.InfiniBand:
+	case e.info.LinkLayer != tool.InfiniBand:
 		return noLink
-	case p.State == 0:
+	case e.info.State == 0:
 		return skip("its state cannot be read")
-	case p.State == mad.PortActive:
-		v := pass("Active with LID %v, at %s", p.LID, p.Rate)
-		if planes := e.inactivePlanes(); len(planes) > 0 {
-			return verdict{Warned, v.finding + ", but of its planes " + tool.SomeOf(planes), "check the cable, and the switch of each such plane"}
-		}
-		return v
-	case e.hasLink() && p.VirtualFunction:
-		return verdict{
-			Failed, fmt.Sprintf("%v: no subnet manager has made this virtual function active", p.State),
-			"if its host's port is active, turn on virtualization in the subnet manager (virt_enabled 2); otherwise " + startAnSM,
-		}
-	case e.hasLink():
-		return verdict{Failed, fmt.Sprintf("%v: the link is up, but no subnet manager has made it active", p.State), startAnSM}
-	case p.PhysState == "Disabled":
-		return verdict{Failed, "Down: the port is disabled", fmt.Sprintf("enable it (ibportstate -C %s -P %d -D 0 %[2]d enable)", p.Device, p.Number)}
 	}
-	v := explain(Failed, mad.PortAttr{State: mad.PortDown, DownState: p.PhysState}.WhyInactive(), "")
-	v.finding = fmt.Sprintf("Down (%s): %s", p.PhysState, strings.TrimPrefix(v.finding, mad.ErrPortDown.Error()+": "))
-	return v
-}
-
-func (e *exam) inactivePlanes() (planes []string) {
 	ports, _ := e.Ports() // the port itself was just found by the same listing
-	for _, p := range ports {
-		if p.PartOf == e.info.Name() && p.State != mad.PortActive {
-			planes = append(planes, fmt.Sprintf("%s is %v", p.Name(), p.State))
-		}
-	}
-	return planes
+	return verdictOf(health.PortState(*e.info, ports))
 }
 
 func (e *exam) partition(context.Context) verdict {
@@ -109,21 +81,18 @@ func (e *exam) partition(context.Context) verdict {
 		return notOpen
 	}
 	keys, err := e.opened.PKeys()
-	switch {
-	case err != nil:
+	if err != nil {
 		return explain(Failed, err, "look in the kernel's log (dmesg)")
-	case slices.Contains(keys, mad.DefaultPKey):
-		return pass("a full member of the default partition")
-	case tool.IsLimited(keys):
-		return pass("%s; counters and keep-alives between those need another partition", tool.LimitedMember)
-	case e.info.State != mad.PortActive:
+	}
+	v := verdictOf(health.Partition(*e.info, keys, e.PKey))
+	if v.result == Failed && e.info.State != mad.PortActive {
 		return skip("no subnet manager has set the P_Keys")
 	}
-	e.cutOff = true
-	return verdict{
-		Failed, "the port has neither P_Key 0xffff nor 0x7fff, so it cannot reach the SA",
-		fmt.Sprintf("add port %v to the default partition in the SM's partitions.conf", e.info.GUID),
+	e.cutOff = !slices.ContainsFunc(keys, mad.DefaultPKey.SamePartition)
+	if e.PKey == 0 && tool.IsLimited(keys) {
+		v.finding += "; counters and keep-alives between those need another partition"
 	}
+	return v
 }
 
 func (e *exam) sm(ctx context.Context) verdict {
@@ -163,13 +132,13 @@ func (e *exam) sa(ctx context.Context) verdict {
 	case e.cutOff:
 		return skip("the port is not in its partition")
 	}
-	_, took, err := e.greetSA(ctx, 0)
-	if err != nil {
-		return e.silentSA(err)
+	result, _ := health.SA(ctx, e.opened)
+	answered := verdictOf(result)
+	if answered.result != Passed {
+		return answered
 	}
-	answered := pass("answered in %v", took)
 	if e.SMKey != 0 {
-		if _, _, err := e.greetSA(ctx, e.SMKey); err != nil {
+		if _, err := e.greetSA(ctx, e.SMKey); err != nil {
 			return verdict{Failed, "it answers, but not with this --sm-key", "give the sa_key of the SM's opensm.conf"}
 		}
 		answered.finding += ", and also with the SM_Key"
@@ -180,16 +149,6 @@ func (e *exam) sa(ctx context.Context) verdict {
 	}
 	v.finding = answered.finding + ", but " + v.finding
 	return v
-}
-
-func (e *exam) silentSA(err error) verdict {
-	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, mad.ErrTimeout) {
-		return verdict{
-			Failed, fmt.Sprintf("no answer from LID %v", e.info.SMLID),
-			"see whether the subnet manager is stopped or overloaded (its log is /var/log/opensm.log), and restart it if so",
-		}
-	}
-	return explain(Failed, err, startAnSM)
 }
 
 func (e *exam) servedRequests(ctx context.Context) verdict {
@@ -209,15 +168,14 @@ func (e *exam) servedRequests(ctx context.Context) verdict {
 	return verdict{result: Passed}
 }
 
-func (e *exam) greetSA(ctx context.Context, key uint64) (info mad.ClassPortInfo, took time.Duration, _ error) {
+func (e *exam) greetSA(ctx context.Context, key uint64) (info mad.ClassPortInfo, _ error) {
 	client, err := sa.Dial(e.opened, sa.Config{SMKey: key})
 	if err != nil {
-		return info, 0, err
+		return info, err
 	}
 	defer client.Close()
-	start := time.Now()
 	err = client.Get(ctx, &info)
-	return info, time.Since(start).Round(10 * time.Microsecond), err
+	return info, err
 }
 
 // runDirectory joins the agent as any program would, which is the only full test of the folder.

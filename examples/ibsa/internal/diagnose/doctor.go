@@ -14,6 +14,7 @@ import (
 	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/output"
 	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/tool"
 	"github.com/madrigal-ib/madrigal/examples/internal/cli"
+	"github.com/madrigal-ib/madrigal/ib/health"
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/umad"
 )
@@ -23,10 +24,10 @@ const checkPatience = 8 * time.Second
 
 // The results of a check. A warning is about something that programs can do without.
 const (
-	Passed  = "ok"
-	Warned  = "warn"
-	Failed  = "fail"
-	Skipped = "skip"
+	Passed  = string(health.OK)
+	Warned  = string(health.Warn)
+	Failed  = string(health.Fail)
+	Skipped = string(health.Skip)
 )
 
 type verdict struct{ result, finding, fix string }
@@ -77,7 +78,29 @@ var checks = []struct {
 }
 
 // Doctor is ibsa doctor.
-func Doctor(ctx context.Context, t *tool.Tool) error { return t.OnPorts(ctx, tool.AnyPort, examine) }
+func Doctor(ctx context.Context, t *tool.Tool) error {
+	asExpected := t.ExpectedPorts == 0 && t.Params.Rate == 0 || countPorts(ctx, t)
+	err := t.OnPortsAtOnce(ctx, tool.AnyPort, examine)
+	if err == nil && !asExpected {
+		return errors.New("the host's ports are not as expected")
+	}
+	return err
+}
+
+// countPorts prints the checks of the whole host that --ports and --rate ask for, and reports whether they pass.
+func countPorts(ctx context.Context, t *tool.Tool) (passed bool) {
+	cfg := expectations(t)
+	cfg.SkipSA = true
+	results := health.Check(ctx, cfg).Results
+	for _, r := range results {
+		if r.Check == "ports" || r.Check == "rate" && r.Status == health.Fail {
+			v := verdictOf(r)
+			v.finding = strings.TrimSpace(r.Port + " " + v.finding)
+			t.Out.Either("check", resultRow(r), v.lines(r.Check, len("link-layer"))...)
+		}
+	}
+	return results[0].Status == health.OK
+}
 
 func (e *exam) portName() any {
 	if e.info == nil {

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/tool"
+	"github.com/madrigal-ib/madrigal/ib/health"
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/sa"
 	"github.com/madrigal-ib/madrigal/ib/snoop"
@@ -42,12 +43,11 @@ func (r *trial) saAnswers(ctx context.Context) verdict {
 	if r.attr.GUID == 0 {
 		return notReady
 	}
-	info, took, err := r.greetSA(ctx, 0)
-	if err != nil {
-		return r.silentSA(err)
+	result, info := health.SA(ctx, r.opened)
+	if result.Status == health.OK {
+		r.saInfo = &info
 	}
-	r.saInfo = &info
-	return pass("answered in %v", took)
+	return verdictOf(result)
 }
 
 func (r *trial) requests(ctx context.Context) verdict {
@@ -133,7 +133,7 @@ func (r *trial) snooping(ctx context.Context) verdict {
 		return noSA
 	}
 	err := r.Overhear(ctx, r.Port, func() error {
-		_, _, err := r.greetSA(ctx, 0)
+		_, err := r.greetSA(ctx, 0)
 		return err
 	})
 	switch {

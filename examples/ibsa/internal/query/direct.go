@@ -44,3 +44,18 @@ func directSwitch(ctx context.Context, smp *mad.SMPClient, lid mad.LID) ([]sa.Re
 	info, err := smp.SwitchInfo(ctx, lid)
 	return []sa.Record{&sa.SwitchInfoRecord{LID: lid, SwitchInfo: info}}, err
 }
+
+func directRoutes(ctx context.Context, smp *mad.SMPClient, lid mad.LID) (records []sa.Record, _ error) {
+	switches, err := directSwitch(ctx, smp, lid)
+	if err != nil {
+		return nil, err
+	}
+	for block := range switches[0].(*sa.SwitchInfoRecord).SwitchInfo.LinearFDBTop.ForwardingBlock() + 1 {
+		table, err := smp.LinearForwardingTable(ctx, lid, block)
+		if err != nil {
+			return nil, err
+		}
+		records = append(records, &sa.LinearForwardingTableRecord{LID: lid, BlockNum: block, Table: table})
+	}
+	return records, nil
+}

@@ -50,6 +50,10 @@ var Kinds = []*kind{
 		Layout:  output.Layout{Kind: "switch", Columns: "lid linear_fdb_cap linear_fdb_top multicast_fdb_cap enhanced_port0"},
 		indexed: "lid", direct: directSwitch,
 	}, {
+		Name: "routes", about: "switches' forwarding tables, 64 LIDs to a block", attr: sa.AttrLinearForwardingTableRecord,
+		table: table[sa.LinearForwardingTableRecord], Layout: output.Layout{Kind: "route_block", Columns: "lid block_num ports"},
+		indexed: "lid block_num", direct: directRoutes,
+	}, {
 		Name: "sms", about: "subnet managers", attr: sa.AttrSMInfoRecord, table: table[sa.SMInfoRecord],
 		Layout: output.Layout{Kind: "sm", Columns: "lid guid state priority act_count"}, derived: describeSM,
 	}, {

@@ -72,7 +72,7 @@ func ParseQuery(t *tool.Tool) (*kind, *filter, error) {
 	switch {
 	case err != nil:
 	case t.Direct && k.direct == nil:
-		err = errors.New("--direct is for nodes, ports and switches")
+		err = errors.New("--direct is for nodes, ports, switches and routes")
 	case t.Direct && f.lid() == 0:
 		err = errors.New("--direct needs the node to ask, as in lid=3")
 	case t.Direct && t.Has("sm-key"):

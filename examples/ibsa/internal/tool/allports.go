@@ -1,14 +1,18 @@
 package tool
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"slices"
 	"strings"
+	"sync"
 
+	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/output"
 	"github.com/madrigal-ib/madrigal/examples/internal/cli"
 	"github.com/madrigal-ib/madrigal/ib"
 	"github.com/madrigal-ib/madrigal/ib/mad"
@@ -27,6 +31,15 @@ func (t *Tool) WholePorts() ([]umad.PortInfo, error) {
 // OnPorts runs a command for the chosen port or, with --all-ports, for each that it wants in turn. A failure on one port
 // does not stop the others.
 func (t *Tool) OnPorts(ctx context.Context, wanted func(umad.PortInfo) bool, run func(context.Context, *Tool) error) error {
+	return t.onPorts(ctx, wanted, run, false)
+}
+
+// OnPortsAtOnce is OnPorts for work that mostly waits. It runs on several ports at the same time, and prints the same.
+func (t *Tool) OnPortsAtOnce(ctx context.Context, wanted func(umad.PortInfo) bool, run func(context.Context, *Tool) error) error {
+	return t.onPorts(ctx, wanted, run, true)
+}
+
+func (t *Tool) onPorts(ctx context.Context, wanted func(umad.PortInfo) bool, run func(context.Context, *Tool) error, atOnce bool) error {
 	if t.AllPorts && t.Has("port") {
 		return UsageError("give --port or --all-ports, not both")
 	}
@@ -41,14 +54,15 @@ func (t *Tool) OnPorts(ctx context.Context, wanted func(umad.PortInfo) bool, run
 	if len(ports) == 0 {
 		return run(ctx, t) // which says why, if there is none
 	}
+	if atOnce {
+		run = t.runAhead(ctx, ports, run)
+	}
 	var failedPorts []string
 	for i, p := range ports {
 		if i > 0 && !t.JSON {
 			t.Out.Either("", nil, "")
 		}
-		one, options := *t, *t.Options
-		one.Options, options.Port = &options, p.Name()
-		err := run(ctx, &one)
+		err := run(ctx, t.forPort(p))
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
@@ -61,6 +75,45 @@ func (t *Tool) OnPorts(ctx context.Context, wanted func(umad.PortInfo) bool, run
 		return fmt.Errorf("%s failed on %d of %s: %s", t.CommandName, len(failedPorts), cli.Plural(len(ports), "port"), SomeOf(failedPorts))
 	}
 	return nil
+}
+
+func (t *Tool) forPort(p umad.PortInfo) *Tool {
+	one, options := *t, *t.Options
+	one.Options, options.Port = &options, p.Name()
+	return &one
+}
+
+// runAhead runs a command on all the ports with its output held back. It returns a stand-in for the command, which
+// prints a port's output and returns its error.
+func (t *Tool) runAhead(ctx context.Context, ports []umad.PortInfo, run func(context.Context, *Tool) error) func(context.Context, *Tool) error {
+	const mostAtOnce = 32 // a host can have hundreds of virtual functions, which all ask the one SA
+	type outcome struct {
+		stdout, stderr bytes.Buffer
+		err            error
+	}
+	defer t.WaitingFor(cli.Plural(len(ports), "port"))()
+	outcomes, places := map[string]*outcome{}, make(chan struct{}, mostAtOnce)
+	var running sync.WaitGroup
+	for _, p := range ports {
+		o, one, host := new(outcome), t.forPort(p), *t.Host
+		outcomes[p.Name()], host.Terminal = o, false
+		one.Host, one.Out, one.Stderr = &host, output.New(&o.stdout, t.JSON, func(error) {}), &o.stderr
+		places <- struct{}{}
+		running.Go(func() {
+			o.err = run(ctx, one)
+			<-places
+		})
+	}
+	running.Wait()
+	return func(_ context.Context, one *Tool) error {
+		o := outcomes[one.Port]
+		t.Out.Write(func(w io.Writer) error {
+			_, err := o.stdout.WriteTo(w)
+			return err
+		})
+		_, _ = o.stderr.WriteTo(t.Stderr) // as for any note
+		return o.err
+	}
 }
 
 // AnyPort makes OnPorts take every port.

@@ -33,6 +33,10 @@ type Options struct {
 	Degraded, Details, Reset bool
 	Format, Diff, NameMap    string
 	Window                   uint8
+
+	ExpectedPorts     int
+	Peer, Since, Save string
+	NoSA              bool
 }
 
 // Has reports whether a flag was given.

@@ -25,6 +25,7 @@ type Host struct {
 	OpenClient  func(context.Context, ...ib.Option) (*ib.Client, error)
 	HasClass    func(name string) bool // whether the kernel has this class of device
 	Sysfs       func(port string) (mad.Counts, error)
+	Machine     umad.Host // for package health
 	ProbeEBPF   func() error
 	PathStats   func(ctx context.Context, runDir string) (acm.Stats, error)
 	MissingEBPF func() string

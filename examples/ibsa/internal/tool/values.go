@@ -162,3 +162,12 @@ func Choose[T any](what, text string, items []T, nameOf func(T) string) (none T,
 	}
 	return none, fmt.Errorf("there is no %s %.64q; choose from %s", what, text, strings.Join(names, ", "))
 }
+
+// ParseCount reads a number from 1 up.
+func ParseCount(text string) (int, error) {
+	n, err := ParseNumber(text, 16)
+	if err != nil || n == 0 {
+		return 0, errors.New("give a number from 1 to 65535")
+	}
+	return int(n), nil
+}

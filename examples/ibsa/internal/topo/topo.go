@@ -17,7 +17,7 @@ import (
 
 // ParseFormat reads --format.
 func ParseFormat(text string) (string, error) {
-	return tool.Choose("format", text, []string{"table", "json", "ibnetdiscover", "dot"}, func(name string) string { return name })
+	return tool.Choose("format", text, []string{"table", "json", "ibnetdiscover", "dot", "slurm"}, func(name string) string { return name })
 }
 
 // ParseWindow reads --window.
@@ -31,10 +31,13 @@ func ParseWindow(text string) (uint8, error) {
 
 // Run is ibsa topo.
 func Run(ctx context.Context, t *tool.Tool) error {
-	if err := checkTopo(t); err != nil {
+	if err := cmp.Or(checkWatch(t), checkTopo(t)); err != nil {
 		return &cli.UsageError{Err: err}
 	}
 	t.Out.JSON = t.JSON || t.Format == "json"
+	if t.Follow {
+		return watch(ctx, t)
+	}
 	var before *topology.Graph
 	if t.Diff != "" { // first, since a slip in its name should not wait for the subnet
 		var err error
@@ -53,7 +56,11 @@ func Run(ctx context.Context, t *tool.Tool) error {
 	g.Rename(t.Names)
 
 	var failures []string
-	if before == nil {
+	if t.Format == "slurm" {
+		if err := printSlurm(t, g); err != nil {
+			failures = append(failures, err.Error())
+		}
+	} else if before == nil {
 		printGraph(t, g)
 	} else if changes := printChanges(t, topology.Compare(before, g)); changes > 0 {
 		failures = append(failures, cli.Plural(changes, "difference")+" from "+t.Diff)
@@ -72,7 +79,7 @@ func Run(ctx context.Context, t *tool.Tool) error {
 }
 
 func checkTopo(t *tool.Tool) error {
-	isText := t.Format == "ibnetdiscover" || t.Format == "dot"
+	isText := t.Format == "ibnetdiscover" || t.Format == "dot" || t.Format == "slurm"
 	switch {
 	case len(t.Args) > 1:
 		return errors.New("give at most one file; to compare two, write topo NEW --diff OLD")
@@ -109,9 +116,9 @@ func graph(ctx context.Context, t *tool.Tool) (*topology.Graph, error) {
 		}
 		return "waiting for the first node"
 	})()
-	return topology.Discover(ctx, port, topology.Config{
-		Direct: t.Direct, SMKey: t.SMKey, MKey: t.MKey, Window: int(t.Window), Progress: func(nodes int) { found.Store(int64(nodes)) },
-	})
+	cfg := discoveryConfig(t)
+	cfg.Progress = func(nodes int) { found.Store(int64(nodes)) }
+	return topology.Discover(ctx, port, cfg)
 }
 
 func printGraph(t *tool.Tool, g *topology.Graph) {
@@ -136,19 +143,23 @@ func printGraph(t *tool.Tool, g *topology.Graph) {
 
 func printChanges(t *tool.Tool, changes []topology.Change) int {
 	for _, c := range changes {
-		var node, before, after any
-		if c.Node != nil {
-			node = topoNodeRow(c.Node)
-		}
-		if c.Before != nil {
-			before = cableRow(c.Before)
-		}
-		if c.After != nil {
-			after = cableRow(c.After)
-		}
-		t.Out.Either("change", output.Row{{"change", c.Kind}, {"node", node}, {"before", before}, {"after", after}}, c.String())
+		t.Out.Either("change", changeRow(c), c.String())
 	}
 	return len(changes)
+}
+
+func changeRow(c topology.Change) output.Row {
+	var node, before, after any
+	if c.Node != nil {
+		node = topoNodeRow(c.Node)
+	}
+	if c.Before != nil {
+		before = cableRow(c.Before)
+	}
+	if c.After != nil {
+		after = cableRow(c.After)
+	}
+	return output.Row{{"change", c.Kind}, {"node", node}, {"before", before}, {"after", after}}
 }
 
 func printProblems(t *tool.Tool, problems []topology.Problem) {
@@ -198,7 +209,7 @@ func topoNodeRow(n *topology.Node) output.Row {
 		{"node_guid", n.GUID}, {"node_type", n.Type}, {"name", n.Name}, {"node_description", n.Description},
 		{"system_image_guid", output.Known(n.SystemImageGUID)}, {"vendor_id", output.OnlyIf(n.VendorID != 0, output.Hex(uint64(n.VendorID), 24))},
 		{"device_id", output.OnlyIf(n.DeviceID != 0, output.Hex(uint64(n.DeviceID), 16))}, {"num_ports", n.NumPorts}, {"ports", ports},
-		{"aggregation_node", n.IsAggregationNode()},
+		{"aggregation_node", n.IsAggregationNode()}, {"host", output.Known(n.Host())},
 	}
 }
 
