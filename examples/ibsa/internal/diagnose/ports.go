@@ -22,7 +22,7 @@ func ListPorts(_ context.Context, t *tool.Tool) error {
 			{"port", p.Name()}, {"state", p.State}, {"phys_state", p.PhysState}, {"link_layer", p.LinkLayer}, {"link_rate", linkRate(p)},
 			{"lid", p.LID}, {"lmc", p.LMC}, {"sm_lid", p.SMLID}, {"sm_sl", p.SMSL},
 			{"guid", p.GUID}, {"gid", mad.MakeGID(p.GIDPrefix, p.GUID)}, {"node_guid", p.NodeGUID},
-			{"firmware", p.Firmware}, {"device", output.OrNil(p.DevicePath)}, {"error", p.Problem},
+			{"firmware", p.Firmware}, {"device", output.OrNil(p.DevicePath)}, {"error", p.Problem}, {"manages_nvlink", p.ManagesNVLink},
 		})
 	}
 	t.Out.List(output.Layout{Kind: "local_port", Columns: "port state phys_state link_layer lid sm_lid guid link_rate"}, false, slices.Values(rows))
