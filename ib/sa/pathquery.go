@@ -86,7 +86,7 @@ func (c *PathCache) Resolve(ctx context.Context, q PathQuery) (PathRecord, error
 			}
 		}
 	}
-	young := func(e *pathEntry) bool { return q.MaxAge <= 0 || c.now()-e.learned <= q.MaxAge }
+	young := func(e *pathEntry) bool { return q.MaxAge <= 0 || e.age(c.now()) <= q.MaxAge }
 	path, err := c.lookUp(ctx, key, func(e *pathEntry) bool { return !e.is(entryStale) && young(e) })
 	if err != nil && wentUnanswered(err) {
 		path, err = c.lastKnown(err, young, key, standIn)

@@ -53,15 +53,25 @@ type pathEntry struct {
 	path    PathRecord
 	pkey    mad.PKey
 	askedBy pathIndex
-	learned time.Duration // when the SA answered, since the cache was made
-	former  lidPair       // what the path had before the SA last changed its LIDs
-	detail  *detailLinks  // nil unless its key is detailed
+	former  lidPair      // what the path had before the SA last changed its LIDs
+	detail  *detailLinks // nil unless its key is detailed
+	learned millis       // when the SA answered
 
 	state atomic.Uint32
 	next  [2]atomic.Pointer[pathEntry] // by pathIndex
 
 	// expiry is the writer's. It is pending for as long as the entry is in the table.
 	expiry timerq.Timer[*pathEntry]
+}
+
+// millis is a time since the cache was made, small enough to fit in an entry's padding. It wraps after 49 days, so only
+// differences mean anything.
+type millis uint32
+
+func toMillis(d time.Duration) millis { return millis(d.Milliseconds()) }
+
+func (e *pathEntry) age(now time.Duration) time.Duration {
+	return time.Duration(toMillis(now)-e.learned) * time.Millisecond
 }
 
 type lidPair struct{ slid, dlid mad.LID }
@@ -81,7 +91,7 @@ func (e *pathEntry) inTable() bool { return e.expiry.Pending() }
 func (e *pathEntry) is(state uint32) bool { return e.state.Load()&state != 0 }
 
 func newPathEntry(key pathKey, path *PathRecord, learned time.Duration) *pathEntry {
-	e := &pathEntry{path: *path, pkey: key.pkey, askedBy: key.index(), learned: learned}
+	e := &pathEntry{path: *path, pkey: key.pkey, askedBy: key.index(), learned: toMillis(learned)}
 	if key.isDetailed() {
 		e.detail = &detailLinks{pathDetail: key.pathDetail}
 	}
