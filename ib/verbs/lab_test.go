@@ -5,6 +5,7 @@ package verbs_test
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -134,12 +135,18 @@ func TestLabRepliesReachMorePeersThanThereAreAddressHandles(t *testing.T) {
 
 // holdings is what the process has of the kernel.
 type holdings struct {
-	Descriptors, Mappings int
-	Pinned                string
+	Descriptors []string
+	Mappings    int
+	Pinned      string
 }
 
 func readHoldings(t *testing.T) (h holdings) {
-	h.Descriptors = len(must(os.ReadDir("/proc/self/fd"))(t))
+	for _, fd := range must(os.ReadDir("/proc/self/fd"))(t) {
+		if target, err := os.Readlink("/proc/self/fd/" + fd.Name()); err == nil {
+			h.Descriptors = append(h.Descriptors, target)
+		}
+	}
+	slices.Sort(h.Descriptors)
 	h.Mappings = strings.Count(string(must(os.ReadFile("/proc/self/maps"))(t)), "/dev/infiniband/")
 	_, rest, found := strings.Cut(string(must(os.ReadFile("/proc/self/status"))(t)), "VmPin:")
 	require.True(t, found)
