@@ -128,6 +128,9 @@ func TestCountersOfTwoPortsWithOneLIDAreUnknown(t *testing.T) {
 func TestField21ErrorsNameWhatThisPortKnowsOfItself(t *testing.T) {
 	simulate(t, testfabric.Config{}, func(w *world) {
 		assert.Contains(t, w.ibsa("path 3 --pkey 0x8001").err, "sim1:1: the port is not in partition 0x8001")
+		said := w.ibsa("counters 999/1 --sm-key 1 --timeout 1s").err
+		assert.NotEmpty(t, said)
+		assert.NotContains(t, said, "--sm-key", "the SA was not asked")
 		w.SetPKeys(here, 0x7fff)
 		w.SetPKeys(2, 0x7fff)
 		for _, line := range []string{"path 3", "counters 3", "counters node2", "counters 3/1", "counters --all", "query nodes", "query links"} {

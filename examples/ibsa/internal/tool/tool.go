@@ -87,7 +87,7 @@ func (t *Tool) Ask(ctx context.Context, query func(context.Context, mad.Port, *s
 	switch {
 	case t.SMKey == 0 && errors.Is(err, sa.ErrIgnored):
 		err = fmt.Errorf("%w (see --sm-key)", err)
-	case errors.Is(err, mad.ErrPortDown): // no key is to blame
+	case errors.Is(err, mad.ErrPortDown), !errors.As(err, new(*mad.OpError)): // the port is down, or no request of the SA failed
 	case t.SMKey != 0 && (errors.Is(err, sa.ErrIgnored) || errors.Is(err, context.DeadlineExceeded)):
 		err = fmt.Errorf("%w; an SA is silent when --sm-key is wrong", err)
 	}
