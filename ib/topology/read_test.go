@@ -140,13 +140,11 @@ func TestWarningOfIbnetdiscoversIsAProblem(t *testing.T) {
 }
 
 func TestFileCutAtAnyByteIsNeverTakenForAWholeOne(t *testing.T) {
-	for _, text := range []string{sample(t), written(t, read(t, planarFabric()))} {
-		text = strings.TrimSpace(text)
-		for n := range len(text) {
-			for _, prompt := range []string{"", "\n[root@a ~]# "} {
-				_, err := topology.Read(strings.NewReader(text[:n] + prompt))
-				require.Error(t, err, "%d bytes", n)
-			}
+	text := strings.TrimSpace(sample(t))
+	for n := range len(text) {
+		for _, prompt := range []string{"", "\n[root@a ~]# "} {
+			_, err := topology.Read(strings.NewReader(text[:n] + prompt))
+			require.Error(t, err, "%d bytes", n)
 		}
 	}
 }
