@@ -28,7 +28,7 @@ type scene struct {
 func stage(t *testing.T, story func(t *testing.T, s *scene)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		s := &scene{Fabric: testfabric.New(testfabric.Config{Nodes: 2, LogLimit: -1}), t: t}
+		s := &scene{Fabric: testfabric.New(testfabric.Config{Nodes: 3, LogLimit: -1}), t: t}
 		s.folder = s.memory.Process()
 		t.Cleanup(func() { require.NoError(t, s.Close()) })
 		story(t, s)

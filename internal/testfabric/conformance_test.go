@@ -29,7 +29,7 @@ type conformanceCase struct {
 	run  func(*testing.T, subnet)
 }
 
-var conformance = slices.Concat(generalCases, multicastCases, serviceCases, reportCases, pathCases, lifeCases, topologyCases)
+var conformance = slices.Concat(generalCases, multicastCases, serviceCases, reportCases, pathCases, lifeCases, topologyCases, queueCases)
 
 // A subnet is what the two have in common. Each method returns once its change is complete, but for linkDown.
 type subnet interface {
@@ -43,6 +43,8 @@ type subnet interface {
 	// useLMC2 comes before any port is opened.
 	useLMC2(t *testing.T)
 	failOver(t *testing.T, to int)
+	// slowWrites starts a new SM that serves so many Sets and Deletes a second.
+	slowWrites(t *testing.T, perSecond int)
 }
 
 // labMLIDs is what the lab's switch can forward.
@@ -107,7 +109,16 @@ func (s *simulated) useLMC2(t *testing.T) {
 
 func (s *simulated) failOver(_ *testing.T, to int) { s.StartSM(to) }
 
+func (s *simulated) slowWrites(_ *testing.T, perSecond int) {
+	const openSMsLimit = 10 * time.Second
+	s.SetSACapacity(10000, openSMsLimit)
+	s.SetSAWriteCapacity(perSecond)
+	s.RestartSM()
+}
+
 type openSM struct{}
+
+func (openSM) slowWrites(t *testing.T, perSecond int) { lab.SlowSM(t, perSecond) }
 
 func (openSM) useLMC2(t *testing.T) { lab.RestartSM(t, "-l", "2", "-r") }
 

@@ -47,6 +47,9 @@ type Config struct {
 	// FlowControl imitates Linux 7.2, where an agent may have 16 SA requests awaiting a reply, or 128 of the CM or of
 	// subnet management. The rest wait in the kernel, and are not in the log until they leave.
 	FlowControl bool
+	// PortFlowControl imitates NVIDIA's driver from 5.8 to 25.04, where all agents of a port together may have 16 SA Gets
+	// and Sets awaiting a reply. The rest wait in the kernel, and can time out there.
+	PortFlowControl bool
 	// HardenedSA imitates NVIDIA's enhanced trust model. Without SMKey, the SA serves only ClassPortInfo, PathRecord,
 	// InformInfo, and the Get, Set and Delete of MCMemberRecord and ServiceRecord. It ignores all else, and any
 	// registration beyond Caps.

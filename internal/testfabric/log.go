@@ -135,6 +135,8 @@ const (
 type Load struct {
 	Start                    time.Time
 	Arrived, Served, Dropped int
+	// Writes are the Sets and Deletes among those that arrived.
+	Writes int
 }
 
 // SALoad returns the latest 16,384 intervals in which the SA was not idle, oldest first.

@@ -36,6 +36,7 @@ type node struct {
 	methods  map[methodKey]*transport
 	qps      map[uint32]*transport
 	watchers []*watcher
+	saFlow   *flowControl // only with Config.PortFlowControl
 }
 
 type counters struct {

@@ -98,7 +98,7 @@ func (p *port) localPKey(k mad.PKey) mad.PKey {
 
 func (p *port) Close() error {
 	p.fabric.mu.Lock()
-	defer p.fabric.mu.Unlock()
+	defer p.fabric.unlock()
 	p.closed = true
 	p.node.endAll(p, mad.ErrClosed)
 	return nil

@@ -103,6 +103,24 @@ func TestSimulatedFlowControlConforms(t *testing.T) {
 	})
 }
 
+func TestPortFlowControlIsSharedByAllAgentsAndLetsRequestsExpireUnsent(t *testing.T) {
+	simulate(t, testfabric.Config{PortFlowControl: true}, func(t *testing.T, f *testfabric.Fabric) {
+		first, second := newSender(t, f.Port(1), mad.ClassSA), newSender(t, f.Port(1), mad.ClassSA)
+		first.lose(15, time.Hour)
+		require.True(t, second.isAnswered(patience))
+		first.lose(1, time.Hour)
+		sent := len(f.Log())
+		second.lose(5, time.Second)
+		time.Sleep(2 * time.Second)
+		require.False(t, second.isAnswered(silence))
+		require.True(t, newSender(t, f.Port(2), mad.ClassSA).isAnswered(patience), "another port has places of its own")
+
+		require.NoError(t, first.agent.Close())
+		require.NotNil(t, receive(t, second.agent, silence), "closing an agent frees its places")
+		require.Len(t, f.Log(), sent+2*2, "two requests and their answers")
+	})
+}
+
 func TestLabFlowControlConforms(t *testing.T) {
 	lab.Require(t)
 	port, err := umad.Open(lab.Port(1))

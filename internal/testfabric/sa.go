@@ -20,19 +20,10 @@ const (
 
 // saOptions outlive a restart of the SM, as its configuration file would.
 type saOptions struct {
-	serviceTime, maxWait time.Duration
+	// queryTime and writeTime are how long the SA takes over one request of each queue.
+	queryTime, writeTime time.Duration
+	maxWait              time.Duration
 	redirect             *Redirect
-}
-
-// SetSACapacity limits the SA to perSecond requests, first come first served. One that would wait longer than maxWait
-// is dropped without an answer. Zero lifts either limit. OpenSM drops only queries; this SA drops updates too.
-func (f *Fabric) SetSACapacity(perSecond int, maxWait time.Duration) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.saOptions.serviceTime, f.saOptions.maxWait = 0, maxWait
-	if perSecond > 0 {
-		f.saOptions.serviceTime = time.Second / time.Duration(perSecond)
-	}
 }
 
 // A Redirect is where a redirecting SA really serves.
@@ -82,32 +73,6 @@ func (sm *subnetManager) receive(fl *flight) {
 		sm.enqueue(fl)
 	case len(sm.backlog) < maxUnread:
 		sm.backlog = append(sm.backlog, fl)
-	}
-}
-
-// enqueue needs no queue: with a fixed service time, a request's turn is known when it arrives.
-func (sm *subnetManager) enqueue(fl *flight) {
-	f := sm.fabric
-	load, o, now := f.currentLoad(), f.saOptions, f.now()
-	load.Arrived++
-	switch wait := max(sm.freeAt-now, 0); {
-	case fl.busy:
-		f.refuse(fl, mad.StatusBusy)
-	case o.serviceTime == 0:
-		sm.serve(fl)
-	case o.maxWait > 0 && wait > o.maxWait:
-		load.Dropped++
-	default:
-		sm.freeAt = now + wait + o.serviceTime
-		f.at(sm.freeAt, func() {
-			switch {
-			case f.sm != sm:
-			case sm.paused:
-				sm.backlog = append(sm.backlog, fl)
-			default:
-				sm.serve(fl)
-			}
-		})
 	}
 }
 

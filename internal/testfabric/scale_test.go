@@ -30,7 +30,9 @@ func TestTenThousandNodesNeedNoGoroutine(t *testing.T) {
 			p.send(mad.MethodSet, 0, &info)
 		}
 		require.LessOrEqual(t, runtime.NumGoroutine(), before)
-		require.Zero(t, newPeer(t, f.Port(1)).call(mad.MethodGet, 0, new(mad.ClassPortInfo)).Status)
+		last := newPeer(t, f.Port(1))
+		rec := last.service(0)
+		require.Zero(t, last.call(mad.MethodSet, 0x7, &rec).Status, "it is answered after all the others")
 		require.Equal(t, testfabric.Totals{
 			Groups: groups, Memberships: groups * nodes, Services: services * nodes, Subscriptions: nodes,
 		}, f.Totals())

@@ -14,8 +14,9 @@ type subnetManager struct {
 	node    *node
 	started time.Duration
 	paused  bool
-	backlog []*flight     // what arrived while it was paused
-	freeAt  time.Duration // when it will have served the requests that wait
+	backlog []*flight // what arrived while it was paused
+	// These are when it will have served the requests that wait in each queue.
+	queriesDoneAt, writesDoneAt time.Duration
 
 	groups        groupTable
 	services      serviceTable

@@ -46,7 +46,7 @@ type transport struct {
 	inbox     inbox[mad.Packet]
 	awaited   map[replyKey]time.Duration // until when
 	sweepAt   int                        // the size at which awaited is next rid of what has expired
-	flow      flowControl
+	flow      *flowControl
 }
 
 // An outgoing is a MAD that the kernel has taken from a program.
@@ -71,9 +71,7 @@ func (p *port) Register(a mad.Agent) (t mad.Transport, err error) {
 		if isSMP(a.Class) {
 			agent.qpn = 0
 		}
-		if f.cfg.FlowControl {
-			agent.flow = newFlowControl(a.Class)
-		}
+		agent.flow = f.flowControlFor(n, a.Class)
 		for _, m := range a.Methods {
 			key := newMethodKey(a.Class, a.ClassVersion, m, a.OUI)
 			if n.methods[key] != nil || f.sm != nil && f.sm.node == n && saReceives(key) {
@@ -218,7 +216,7 @@ func (t *transport) Recv(ctx context.Context, p *mad.Packet) error {
 
 func (t *transport) Close() error {
 	t.port.fabric.mu.Lock()
-	defer t.port.fabric.mu.Unlock()
+	defer t.port.fabric.unlock()
 	t.end(mad.ErrClosed)
 	return nil
 }
@@ -232,6 +230,5 @@ func (t *transport) end(cause error) {
 		}
 	}
 	t.inbox.end(cause)
-	t.awaited = nil
-	t.endFlowControl()
+	t.cancelRequests()
 }

@@ -3,7 +3,6 @@ package workload
 import (
 	"flag"
 	"fmt"
-	"os"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -19,10 +18,7 @@ import (
 	"github.com/madrigal-ib/madrigal/internal/testfabric"
 )
 
-var (
-	stormNodes = flag.Int("nodes", 100, "the nodes in a storm; the SA serves as many requests a second")
-	stormPlot  = flag.String("svg", "", "the file to plot the storms in")
-)
+var stormNodes = flag.Int("nodes", 100, "the nodes in a storm; the SA's speed is scaled to match")
 
 // Each node holds this many groups and services, and one subscription.
 const nodeGroups, nodeServices, nodeRegistrations = 5, 4, 10
@@ -68,10 +64,10 @@ func nodeWishes(t *testing.T) (wishes []agent.Wish) {
 	return append(wishes, agent.InformWish(65))
 }
 
-func newCluster(t *testing.T, nodes int, cfg agent.Config, wishes []agent.Wish) *cluster {
+func newCluster(t *testing.T, nodes int, wishes []agent.Wish) *cluster {
 	c := &cluster{Fabric: newFabric(t, nodes)}
 	for node := range nodes {
-		a, err := agent.New(c.Port(node), cfg)
+		a, err := agent.New(c.Port(node), agent.Config{})
 		require.NoError(t, err)
 		t.Cleanup(a.Close)
 		session := a.Attach(1, &holder{cluster: c})
@@ -87,108 +83,63 @@ func newCluster(t *testing.T, nodes int, cfg agent.Config, wishes []agent.Wish) 
 func (c *cluster) load() (sum testfabric.Load) {
 	for _, l := range c.SALoad() {
 		sum.Arrived += l.Arrived
-		sum.Dropped += l.Dropped
+		sum.Writes += l.Writes
 	}
 	return sum
 }
 
 // A storm is every node being told at one instant to register again.
 type storm struct {
-	nodes, perSecond int
-	// maxWait is how long the SA lets a request queue before it drops it.
-	maxWait time.Duration
-	// naive turns off the spread, and the jitter, back-off and adaptive window of requests.
-	naive bool
+	// writes is how many Sets a second the SA would serve for 10,000 nodes. It serves four times as many Gets.
+	writes int
+	// sweep is how long the new SM ignores requests after it has asked for them.
+	sweep time.Duration
+	// The goals are multiples of the SA's own time, and of the number of registrations.
+	mostTime, mostSets float64
 }
 
-// floor is the time that the SA needs for one request for each registration.
-func (s storm) floor() time.Duration {
-	return time.Duration(s.nodes*nodeRegistrations) * time.Second / time.Duration(s.perSecond)
-}
-
-// watchedFor is when a storm is given up.
-func (s storm) watchedFor() time.Duration { return 3 * s.floor() }
-
-func (s storm) policy() string {
-	if s.naive {
-		return "naive"
+func (s storm) run(t *testing.T) {
+	const openSMsLimit = 10 * time.Second // on the time that a query waits
+	nodes := *stormNodes
+	perSecond, all := s.writes*nodes/10000, nodes*nodeRegistrations
+	floor := time.Duration(all) * time.Second / time.Duration(perSecond)
+	c := newCluster(t, nodes, nodeWishes(t))
+	time.Sleep(5 * time.Second) // so that no node remembers a window from registering
+	before := c.Totals()
+	c.SetSACapacity(4*perSecond, openSMsLimit)
+	c.SetSAWriteCapacity(perSecond)
+	if s.sweep > 0 {
+		c.SetFaults(testfabric.Faults{Loss: 1})
 	}
-	return "default"
-}
+	c.ResetLog()
+	c.RestartSM()
+	time.Sleep(s.sweep)
+	synctest.Wait()
+	c.SetFaults(testfabric.Faults{})
+	require.Zero(t, c.held.Load())
 
-func (s storm) String() string {
-	return fmt.Sprintf("rate=%d/queue=%v/%s", s.perSecond, s.maxWait, s.policy())
-}
-
-// An aftermath is how a storm went. Its counts are fractions of the registrations.
-type aftermath struct {
-	storm
-	began                       time.Time
-	took                        time.Duration
-	restored, requests, dropped float64
-	load                        []testfabric.Load
-}
-
-func (s storm) run(t *testing.T) (a aftermath) {
-	synctest.Test(t, func(t *testing.T) {
-		c := newCluster(t, s.nodes, agent.Config{NoSpread: s.naive, MAD: mad.ClientConfig{Fixed: s.naive}}, nodeWishes(t))
-		time.Sleep(5 * time.Second) // so that no node remembers a window from registering
-		before, all := c.Totals(), int64(s.nodes*nodeRegistrations)
-		c.SetSACapacity(s.perSecond, s.maxWait)
-		c.ResetLog()
-		a = aftermath{storm: s, began: time.Now()}
-		c.RestartSM()
+	began := time.Now()
+	for c.held.Load() < int64(all) && time.Since(began) < 3*floor {
+		time.Sleep(testfabric.LoadInterval)
 		synctest.Wait()
-		require.Zero(t, c.held.Load())
-		for c.held.Load() < all && a.took < s.watchedFor() {
-			time.Sleep(testfabric.LoadInterval)
-			synctest.Wait()
-			a.took = time.Since(a.began)
-		}
-		share := func(n int) float64 { return float64(n) / float64(all) }
-		a.restored, a.requests, a.dropped = share(int(c.held.Load())), share(c.load().Arrived), share(c.load().Dropped)
-		a.load = c.SALoad()
-		if a.restored == 1 {
-			require.Equal(t, before, c.Totals())
-		}
-	})
-	t.Logf("%.1f%% restored after %v (floor %v); for each registration %.2f requests, %.2f dropped",
-		100*a.restored, a.took, s.floor(), a.requests, a.dropped)
-	return a
+	}
+	took, load := time.Since(began), c.load()
+	sets, gets := float64(load.Writes)/float64(all), float64(load.Arrived-load.Writes)/float64(all)
+	t.Logf("%d of %d restored after %v (floor %v), with %.2f Sets and %.2f Gets for each", c.held.Load(), all, took, floor, sets, gets)
+	require.EqualValues(t, all, c.held.Load())
+	require.Equal(t, before, c.Totals())
+	assert.LessOrEqual(t, took.Seconds(), s.mostTime*floor.Seconds())
+	assert.LessOrEqual(t, sets, s.mostSets)
 }
-
-// openSMQueue is OpenSM's default limit on the time that a request queues.
-const openSMQueue = 10 * time.Second
 
 func TestStormEndsNearTheFloor(t *testing.T) {
-	var plotted []aftermath
-	for _, slowdown := range []int{1, 10} {
-		for _, maxWait := range []time.Duration{time.Second, openSMQueue} {
-			s := storm{nodes: *stormNodes, perSecond: *stormNodes / slowdown, maxWait: maxWait}
-			var kind, naive aftermath
-			t.Run(s.String(), func(t *testing.T) {
-				kind = s.run(t)
-				assert.InDelta(t, 1, kind.restored, 0)
-				if slowdown == 1 {
-					assert.LessOrEqual(t, kind.took, s.floor()*3/2)
-					assert.LessOrEqual(t, kind.requests, 1.5)
-				} else {
-					assert.LessOrEqual(t, kind.took, s.floor()*5/2)
-				}
-			})
-			if maxWait != openSMQueue {
-				continue
-			}
-			s.naive = true
-			t.Run(s.String(), func(t *testing.T) {
-				naive = s.run(t)
-				assert.Greater(t, naive.requests, 1.5*kind.requests, "the storm must be one that needs the back-off")
-			})
-			plotted = append(plotted, kind, naive)
-		}
-	}
-	if *stormPlot != "" && !t.Failed() {
-		require.NoError(t, os.WriteFile(*stormPlot, plot(plotted), 0o644))
+	for _, s := range []storm{
+		{writes: 10000, mostTime: 1.5, mostSets: 1.5},
+		{writes: 3300, mostTime: 2, mostSets: 2},
+		{writes: 1000, mostTime: 2, mostSets: 2},
+		{writes: 3300, sweep: 20 * time.Second, mostTime: 2, mostSets: 2},
+	} {
+		t.Run(fmt.Sprintf("writes=%d/sweep=%v", s.writes, s.sweep), func(t *testing.T) { synctest.Test(t, s.run) })
 	}
 }
 
@@ -208,7 +159,7 @@ func TestIdleLoadIsProbesAndRenewals(t *testing.T) {
 		{"all kinds", wishes, probes, probes + 2*renewals},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			f := newCluster(t, nodes, agent.Config{}, c.wishes)
+			f := newCluster(t, nodes, c.wishes)
 			f.ResetLog()
 			time.Sleep(period)
 			each := float64(f.load().Arrived) / nodes / period.Seconds()

@@ -29,51 +29,30 @@ func (s *story) assertLoad(load uint32, clients ...*client) {
 	s.awaitListed(service(1))
 	require.EqualValues(s.t, load, lab.Services(s.t, node)[0].Record.Uint(s.t, "ServiceData32.1"))
 	for _, c := range clients {
-		require.Equal(s.t, load, c.must("state").Held[0].Load)
+		lab.Await(s.t, "each handle to have the load", func() bool { return c.must("state").Held[0].Load == load })
 	}
 }
 
-func TestLabReleasedBuildAsOwnerOrFellowHolderRefusesAReplace(t *testing.T) {
-	eitherOrder(t, func(t *testing.T, first, second build) {
+func TestLabReleasedBuildAndThisOneFollowEachOthersReplace(t *testing.T) {
+	eitherOrder(t, released, func(t *testing.T, first, second build) {
 		s := newStory(t)
-		holders := map[build]*client{first: s.offerer(first), second: s.offerer(second)}
-		refusal := holders[present].replace(1)
-		require.Equal(t, []string{"ErrUnsupported"}, refusal.Is)
-		require.Contains(t, refusal.Err, map[build]string{released: "the port's agent runs in", present: "another holder"}[first])
-		s.assertLoad(0, holders[present])
+		owner, member := s.offerer(first), s.offerer(second)
+		for load, c := range []*client{owner, member} {
+			require.Empty(t, c.replace(uint32(1+load)).Err)
+			s.assertLoad(uint32(1+load), owner, member)
+		}
 
-		holders[released].exit()
-		require.Same(t, holders[present], s.pick("owner"))
-		require.Empty(t, holders[present].replace(2).Err)
-		s.assertLoad(2, holders[present])
+		member.freeze()
+		require.Empty(t, owner.replace(3).Err)
+		owner.kill()
+		heir := s.from(second).open(nil, openOptions{})
+		lab.RestartSM(t)
+		s.assertLoad(3) // which only the journal can have told the heir
+		member.thaw()
+		require.Same(t, heir, s.pick("owner"))
+		s.awaitAgreement()
+		s.assertLoad(3, member)
 		s.assertKept(service(1))
 		s.finish()
 	})
-}
-
-func TestLabReleasedBuildAsSuccessorKeepsAReplaceThatAHolderSleptThrough(t *testing.T) {
-	s := newStory(t)
-	first, second, sleeper := s.offerer(present), s.offerer(present), s.offerer(present)
-	sleeper.freeze()
-	first.kill() // so that the sleeper has no connection on which the news could wait
-	require.Empty(t, second.replace(1).Err)
-	heir := s.from(released).open(nil, openOptions{})
-	second.kill()
-	lab.Await(t, "the released build to take over", func() bool { return heir.must("state").Stats.Owner })
-	lab.RestartSM(t)
-	s.assertLoad(1) // which only the journal can have told it
-
-	sleeper.thaw()
-	require.Same(t, heir, s.pick("owner"))
-	s.awaitAgreement()
-	s.assertLoad(1, sleeper)
-	require.Equal(t, []string{"ErrUnsupported"}, sleeper.replace(2).Is)
-
-	heir.exit()
-	require.Same(t, sleeper, s.pick("owner"))
-	s.assertLoad(1, sleeper)
-	require.Empty(t, sleeper.replace(3).Err)
-	s.assertLoad(3, sleeper)
-	s.assertKept(service(1))
-	s.finish()
 }

@@ -13,33 +13,35 @@ import (
 	"github.com/madrigal-ib/madrigal/internal/testfabric/lab"
 )
 
-// A build is a version of the library, as a client's program.
+// A build is a version of the library, as a client's program: this package's tests as they were at a commit.
 type build string
 
 const (
 	present  build = "present"
-	released build = "released"
+	released build = "ffced86"
+	// protocol1 is the last build whose agent and members speak version 1 of the protocol.
+	protocol1 build = "349a02e"
 )
 
-// from has the next clients come from a build. The released one is this package's tests as they were at the release.
+// from has the next clients come from a build.
 func (s *story) from(b build) *story {
 	s.binary = ""
-	if b == released {
-		s.binary = lab.Program(s.t, "multiprocess@349a02e")
+	if b != present {
+		s.binary = lab.Program(s.t, "multiprocess@"+string(b))
 	}
 	return s
 }
 
-func eitherOrder(t *testing.T, test func(t *testing.T, first, second build)) {
+func eitherOrder(t *testing.T, other build, test func(t *testing.T, first, second build)) {
 	lab.Require(t)
-	for _, order := range [][2]build{{released, present}, {present, released}} {
+	for _, order := range [][2]build{{other, present}, {present, other}} {
 		t.Run(fmt.Sprint(order[0], " then ", order[1]), func(t *testing.T) { test(t, order[0], order[1]) })
 	}
 }
 
 // The agent passes from one build to the other by a kill, and back by an exit, with a member of each throughout.
 func TestLabReleasedBuildSharesAPortInEitherRole(t *testing.T) {
-	eitherOrder(t, func(t *testing.T, first, second build) {
+	eitherOrder(t, released, func(t *testing.T, first, second build) {
 		s := newStory(t)
 		owner, member := s.from(first).addHolder(nil), s.from(second).addHolder(nil)
 		require.Same(t, owner, s.pick("owner"))
@@ -59,7 +61,7 @@ func TestLabReleasedBuildSharesAPortInEitherRole(t *testing.T) {
 }
 
 func TestLabReleasedBuildAndThisOneReadEachOthersJournals(t *testing.T) {
-	eitherOrder(t, func(t *testing.T, first, second build) {
+	eitherOrder(t, released, func(t *testing.T, first, second build) {
 		s := newStory(t)
 		dead, stopped := s.from(first).addHolder(nil), s.addHolder(nil)
 		dead.must("hold", group(2))
