@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/binary"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -26,7 +27,7 @@ const (
 	queued             // waits for room in the peer's window
 	cleared            // has room, and its goroutine is to send
 	awaiting           // sent
-	pausing            // told BUSY; keeps its room, so that the peer gets a rest
+	pausing            // told BUSY, or to wait by its Pacer; keeps its room, so that the peer gets a rest
 )
 
 // A call is one Do. It holds no pointer to the caller's Request or Reply, which can so stay on the stack.
@@ -38,6 +39,7 @@ type call struct {
 	bulk       bool // asks for a table or is long itself, and so is slow however idle the peer is
 	urgent     bool // needs no room in the window
 	attempts   int  // 0: limited by time
+	paced      bool // has a Pacer
 	sent       int
 	unanswered int
 	hops       int // redirections followed
@@ -47,6 +49,7 @@ type call struct {
 	out    Packet
 	in     Packet // the reply, if replied
 	header Header // of in
+	trip   time.Duration
 	copies []sentCopy
 
 	wake        chan struct{}
@@ -100,7 +103,10 @@ func (c *Client) newCall(req *Request) *call {
 	k.origin, k.method, k.attr, k.urgent = req.To, req.Method, req.Attr, req.Urgent
 	k.bulk = c.agent.Class == ClassSA && req.Method >= MethodGetTable && req.Method <= methodGetMulti
 	k.attempts = cmp.Or(max(req.Attempts, 0), c.cfg.Attempts)
-	k.sent, k.unanswered, k.hops, k.replied = 0, 0, 0, false
+	k.sent, k.unanswered, k.hops, k.replied, k.paced = 0, 0, 0, false, req.Pacer != nil
+	if k.paced {
+		k.urgent, k.attempts = true, math.MaxInt32
+	}
 
 	h := Header{
 		BaseVersion: baseVersion, Class: c.agent.Class, ClassVersion: c.agent.ClassVersion,
@@ -119,7 +125,7 @@ func (c *Client) recycle(k *call) {
 
 // exchange sends k to one address until it is answered or its allowance is spent. Like all that it calls, it runs with
 // c.mu held and lets go of it only to block.
-func (c *Client) exchange(ctx context.Context, k *call, to Addr, allow allowance, beforeSend func() error) error {
+func (c *Client) exchange(ctx context.Context, k *call, to Addr, allow allowance, req *Request) error {
 	k.out.Addr, k.exchangeState = to, exchangeState{allowance: allow}
 	if err := c.connect(ctx); err != nil {
 		return err
@@ -137,7 +143,7 @@ func (c *Client) exchange(ctx context.Context, k *call, to Addr, allow allowance
 			if !first {
 				now = c.now()
 			}
-			c.send(ctx, k, now, beforeSend)
+			c.send(ctx, k, now, req)
 		case len(k.copies) > 0 && c.reception.receiver == nil:
 			c.receive(ctx, k)
 		default:
@@ -147,34 +153,43 @@ func (c *Client) exchange(ctx context.Context, k *call, to Addr, allow allowance
 	return k.err
 }
 
-func (c *Client) send(ctx context.Context, k *call, now time.Duration, beforeSend func() error) {
+func (c *Client) send(ctx context.Context, k *call, now time.Duration, req *Request) {
 	if k.hops == 0 && c.route(k.origin) != k.out.Addr {
 		c.finish(k, errRerouted)
 		return
 	}
 	c.passReception()
+	var turn Turn
+	if k.paced {
+		var sends bool
+		turn, sends = c.takeTurn(ctx, k, req.Pacer)
+		if !sends {
+			return
+		}
+	}
 	var err error
-	if beforeSend != nil {
-		c.unlocked(func() { err = beforeSend() })
+	if req.BeforeSend != nil {
+		c.unlocked(func() { err = req.BeforeSend() })
 		err = cmp.Or(err, ctx.Err())
 		if err != nil {
 			c.finish(k, err)
+			k.err = err // even if BeforeSend has ended the exchange by a Reset
 		}
 		if k.state == finished {
 			return
 		}
+	}
+	if req.BeforeSend != nil || k.paced {
 		now = c.now()
 	}
 
 	c.addCopy(k, now)
-	wait := k.peer.wait(k.timeouts, k.bulk)
-	if k.sends == 0 {
-		// The last wait is cut short, but not to nothing.
-		wait = min(wait, max(k.giveUpAt()-now, c.cfg.Timeout))
+	if !k.paced {
+		turn = k.ownTurn(now, &c.cfg)
 	}
-	k.out.ReplyWithin = c.takePlace(ctx, k, now, wait)
+	k.out.ReplyWithin = c.takePlace(ctx, k, now, turn)
 	k.state, k.replied = awaiting, false
-	c.schedule(k, now+wait, now)
+	c.schedule(k, now+turn.Wait, now)
 
 	l := c.link
 	c.unlocked(func() { err = l.Send(ctx, &k.out) })
@@ -193,6 +208,16 @@ func (c *Client) send(ctx context.Context, k *call, now time.Duration, beforeSen
 	if isFatal(err) {
 		c.linkFailed(l, err)
 	}
+}
+
+// ownTurn times the last copy of a call that has no Pacer.
+func (k *call) ownTurn(now time.Duration, cfg *ClientConfig) Turn {
+	wait := k.peer.wait(k.timeouts, k.bulk)
+	if k.sends == 0 {
+		// The last wait is cut short, but not to nothing.
+		wait = min(wait, max(k.giveUpAt()-now, cfg.Timeout))
+	}
+	return Turn{Send: true, Wait: wait, Listen: k.listensFor(now, wait, cfg)}
 }
 
 // addCopy gives k a fresh TID. The kernel refuses a TID that still awaits its reply, and a reply that names its copy
@@ -236,7 +261,9 @@ func (c *Client) expire(k *call, now time.Duration) {
 	case awaiting:
 		c.stats.Timeouts++
 		k.timeouts++
-		k.peer.timedOut(k.lastCopy().serial, c.serial)
+		if !k.paced {
+			k.peer.timedOut(k.lastCopy().serial, c.serial)
+		}
 	default:
 	}
 	if k.spent(now) {

@@ -48,6 +48,8 @@ type Request struct {
 	Attempts int
 	// Urgent sends the request at once, outside the destination's window. The caller must keep such requests few.
 	Urgent bool
+	// Pacer, if set, decides when each copy is sent and when to give up. The request is then Urgent, and Attempts is ignored.
+	Pacer Pacer
 	// BeforeSend, if set, is called just before every send, repeats included. An error ends the call with that error,
 	// and nothing more is sent.
 	BeforeSend func() error
@@ -63,6 +65,8 @@ type Reply struct {
 	Sent int
 	// Unanswered counts those that had no reply when Do returned, and so may yet be carried out.
 	Unanswered int
+	// RoundTrip is how long the copy that was answered had been under way.
+	RoundTrip time.Duration
 }
 
 // ClientStats counts what a Client has done since it was made.
@@ -162,9 +166,9 @@ func (c *Client) do(ctx context.Context, req *Request, reply *Reply) error {
 	defer c.mu.Unlock()
 	c.stats.Requests++
 	k := c.newCall(req)
-	err := c.follow(ctx, k, req.BeforeSend)
+	err := c.follow(ctx, k, req)
 	if k.replied {
-		reply.Header, reply.From = k.header, k.in.Addr
+		reply.Header, reply.From, reply.RoundTrip = k.header, k.in.Addr, k.trip
 		reply.Data = append(reply.Data, k.in.Data[HeaderSize:]...)
 	}
 	reply.Sent, reply.Unanswered = k.sent, k.unanswered
@@ -177,24 +181,33 @@ func (c *Client) do(ctx context.Context, req *Request, reply *Reply) error {
 
 // Reset tells the Client that its peers have changed, as when another SM takes over. It forgets round-trip times,
 // back-off and redirections. Calls under way stop backing off, and return to the address that they were given.
+//
+// If requests to the old SA may still wait in the kernel, a dialled Client registers its agent anew, which frees their places.
+// NVIDIA's driver has 16 places for a whole port, and the kernel's own queries need them as soon as the new SM is up.
 func (c *Client) Reset() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	clear(c.redirects)
+	now := c.now()
+	c.places.expire(now)
+	hasLostCopies := len(c.places.lingering) > 0
 	for _, p := range c.peers.byDestination {
+		hasLostCopies = hasLostCopies || p.silence > 0
 		heardAt := p.heardAt // the queued calls' clocks depend on it
 		p.congestion = newCongestion(&c.cfg, c.serial)
 		p.heardAt = heardAt
 	}
-	now := c.now()
 	for _, k := range c.deadlines.snapshot() {
 		k.timeouts, k.busy = 0, 0
 		switch {
 		case k.redirected():
 			c.finish(k, errRerouted)
-		case k.state == awaiting || k.state == pausing:
+		case !k.paced && (k.state == awaiting || k.state == pausing):
 			c.schedule(k, min(k.deadline.At(), k.lastCopy().at+k.peer.wait(0, k.bulk)), now)
 		}
+	}
+	if hasLostCopies && c.agent.Class == ClassSA && c.port != nil && c.link != nil {
+		c.linkFailed(c.link, errRerouted)
 	}
 }
 

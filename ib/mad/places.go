@@ -41,9 +41,11 @@ func placesFor(class Class) places {
 // mayLinger leaves half of the places to copies that do not linger, and keeps some of the others for tables, which may
 // be slow to make at any time.
 func (p *places) mayLinger(k *call, now time.Duration) bool {
-	p.lingering = slices.DeleteFunc(p.lingering, func(l lingerer) bool { return l.until <= now })
+	p.expire(now)
 	most := p.total * 3 / 8
 	switch {
+	case k.paced:
+		return len(p.lingering) < p.total/4 // these may stay for long, and queries need the rest
 	case k.bulk:
 		return len(p.lingering) < p.total/2
 	case k.timeouts == 0 && k.sends == 0 && k.peer.isQuick():
@@ -60,6 +62,11 @@ func (p *places) isLingering(k *call) bool {
 	return slices.ContainsFunc(p.lingering, func(l lingerer) bool {
 		return slices.ContainsFunc(k.copies, func(s sentCopy) bool { return uint32(s.serial) == l.tid })
 	})
+}
+
+// expire forgets the copies that the kernel has let go of.
+func (p *places) expire(now time.Duration) {
+	p.lingering = slices.DeleteFunc(p.lingering, func(l lingerer) bool { return l.until <= now })
 }
 
 func (p *places) release(tid uint32) {
@@ -84,12 +91,12 @@ func (c *Client) hasRoom(p *peer) bool {
 		(p.inFlight+len(c.places.lingering) < most || p.inFlight+c.places.overdue(c.now()) < most)
 }
 
-// takePlace returns the ReplyWithin of k's last copy, which will be waited for so long.
-func (c *Client) takePlace(ctx context.Context, k *call, now, wait time.Duration) time.Duration {
+// takePlace returns the ReplyWithin of k's last copy.
+func (c *Client) takePlace(ctx context.Context, k *call, now time.Duration, turn Turn) time.Duration {
+	wait, useful := turn.Wait, max(turn.Listen, turn.Wait)
 	if c.places.total == 0 {
-		return c.cfg.replyWithin()
+		return max(c.cfg.replyWithin(), useful)
 	}
-	useful := k.listensFor(now, wait, &c.cfg)
 	if deadline, ok := ctx.Deadline(); ok {
 		useful = min(useful, max(deadline.Sub(c.epoch)-now, 1))
 	}

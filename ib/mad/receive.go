@@ -181,7 +181,7 @@ func (c *Client) deliver(k *call, h *Header) {
 
 	now := c.now()
 	k.peer.heard(now)
-	k.replied, k.header = true, *h
+	k.replied, k.header, k.trip = true, *h, now-sent.at
 	k.in, c.reception.inbox = c.reception.inbox, k.in
 	switch {
 	case h.Status&StatusRedirect != 0:
@@ -190,8 +190,8 @@ func (c *Client) deliver(k *call, h *Header) {
 		c.stats.Busy++
 		c.pause(k, sent, now)
 		return
-	case max(len(k.in.Data), len(k.out.Data)) <= Size: // the time that a long message took says nothing of queues
-		k.peer.measured(now-sent.at, sent.serial, c.serial)
+	case !k.paced && max(len(k.in.Data), len(k.out.Data)) <= Size: // the time that a long message took says nothing of queues
+		k.peer.measured(k.trip, sent.serial, c.serial)
 	}
 	c.finish(k, h.Err())
 }

@@ -119,11 +119,11 @@ type journey struct {
 }
 
 // follow runs k's exchanges, with one address after another, until one gives an outcome.
-func (c *Client) follow(ctx context.Context, k *call, beforeSend func() error) error {
+func (c *Client) follow(ctx context.Context, k *call, req *Request) error {
 	var j journey
 	to := c.route(k.origin)
 	for {
-		err := c.exchange(ctx, k, to, c.allowanceAt(to, k, &j), beforeSend)
+		err := c.exchange(ctx, k, to, c.allowanceAt(to, k, &j), req)
 		if err == nil {
 			return nil
 		}

@@ -33,3 +33,25 @@ func TestOpErrorIsTextInJSON(t *testing.T) {
 	require.NoError(t, err)
 	require.JSONEq(t, `{"Err": "join on mlx5_0:1: no reply"}`, string(out))
 }
+
+func TestPacerTimesTheCopiesAndAnEarlierOneIsStillHeard(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const trip = 40 * time.Second
+		c, w := newTestClient(t, ClientConfig{}, echoAfter(trip))
+		var asked []int
+		request := get(1)
+		request.Pacer = func(sent int) (Turn, error) {
+			asked = append(asked, sent)
+			return Turn{Send: len(asked) != 2, Wait: 15 * time.Second, Listen: time.Minute}, nil
+		}
+		var reply Reply
+		require.NoError(t, c.Do(t.Context(), request, &reply))
+		require.Equal(t, []int{0, 1, 1}, asked)
+		require.Len(t, w.log(), 2)
+		require.Equal(t, []any{trip, 1}, []any{reply.RoundTrip, reply.Unanswered})
+
+		request.Pacer = func(int) (Turn, error) { return Turn{}, ErrClosed }
+		require.ErrorIs(t, c.Do(t.Context(), request, &reply), ErrClosed)
+		require.Zero(t, reply.Sent)
+	})
+}

@@ -240,7 +240,7 @@ func TestDoAllocatesNothing(t *testing.T) {
 	ctx := t.Context()
 	assert.Zero(t, testing.AllocsPerRun(100, func() { err = errors.Join(err, c.Do(ctx, &req, &rep)) }))
 	require.NoError(t, err)
-	assert.Equal(t, sa.Reply{Data: wireOf(t, "path-get-response")[sa.DataOffset:], RecordSize: 200, Sent: 1}, rep)
+	assert.Equal(t, sa.Reply{Data: wireOf(t, "path-get-response")[sa.DataOffset:], RecordSize: 200, Sent: 1, RoundTrip: rep.RoundTrip}, rep)
 }
 
 func TestGetAllocatesNothing(t *testing.T) {

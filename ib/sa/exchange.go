@@ -41,7 +41,7 @@ var exchanges = sync.Pool{New: func() any { return newExchange() }}
 
 // release lets go of all that was the caller's.
 func (x *exchange) release() {
-	x.client, x.ctx, x.beforeSend, x.rep.Data, x.diagnosis = nil, nil, nil, nil, diagnosis{}
+	x.client, x.ctx, x.beforeSend, x.req.Pacer, x.rep.Data, x.diagnosis = nil, nil, nil, nil, nil, diagnosis{}
 	exchanges.Put(x)
 }
 
@@ -117,11 +117,11 @@ func (c *Client) do(ctx context.Context, x *exchange, req *Request, rep *Reply) 
 	x.ctx, x.diagnosis, x.callerErr = ctx, c.newDiagnosis(req), nil
 	x.req = mad.Request{
 		To: route.sa, Method: req.Method, Attr: req.Attr, AttrMod: req.AttrMod, Data: x.body[:size],
-		Attempts: req.Attempts, Urgent: req.Urgent, BeforeSend: x.req.BeforeSend,
+		Attempts: req.Attempts, Urgent: req.Urgent, Pacer: req.Pacer, BeforeSend: x.req.BeforeSend,
 	}
 
 	err = x.run(ctx)
-	rep.Data, rep.Sent, rep.Unanswered = x.rep.Data[:0], x.rep.Sent, x.rep.Unanswered
+	rep.Data, rep.Sent, rep.Unanswered, rep.RoundTrip = x.rep.Data[:0], x.rep.Sent, x.rep.Unanswered, x.rep.RoundTrip
 	if err == nil {
 		return rep.fill(x.rep.Method, x.rep.Data)
 	}

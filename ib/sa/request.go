@@ -3,6 +3,7 @@ package sa
 import (
 	"errors"
 	"reflect"
+	"time"
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
 )
@@ -25,6 +26,8 @@ type Request struct {
 	Attempts int
 	// Urgent is [mad.Request.Urgent].
 	Urgent bool
+	// Pacer is [mad.Request.Pacer]. As with Attempts, the Client then sends nothing else to learn why there is no reply.
+	Pacer mad.Pacer
 	// BeforeSend, if set, is called just before each copy is sent. An error from it ends the call.
 	BeforeSend func() error
 }
@@ -40,6 +43,8 @@ type Reply struct {
 	// Sent counts the copies of the request that were sent, even if the call failed. Unanswered counts those that had
 	// no reply by the end of the call, and that the SA may yet carry out.
 	Sent, Unanswered int
+	// RoundTrip is how long the copy that was answered had been under way.
+	RoundTrip time.Duration
 }
 
 var errNilRecord = errors.New("the record is nil")

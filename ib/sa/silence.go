@@ -12,7 +12,7 @@ type diagnosis struct {
 	client *Client
 	method mad.Method
 	attr   mad.AttrID
-	// mayAsk is false if the caller has set the number of MADs to send.
+	// mayAsk is false if the caller decides which MADs are sent.
 	mayAsk bool
 
 	before   *finding // the latest when the call began, which says nothing about it
@@ -30,7 +30,7 @@ const (
 var errNoSM = fmt.Errorf("%w (%w): no SM runs at its address; start one", ErrNoSA, mad.ErrTimeout)
 
 func (c *Client) newDiagnosis(req *Request) diagnosis {
-	d := diagnosis{client: c, method: req.Method, attr: req.Attr, mayAsk: req.Attempts <= 0, before: c.checker.latest.Load()}
+	d := diagnosis{client: c, method: req.Method, attr: req.Attr, mayAsk: req.Attempts <= 0 && req.Pacer == nil, before: c.checker.latest.Load()}
 	if d.mayAsk && !d.isRefusedByHost() {
 		d.timeouts = c.mad.Stats().Timeouts
 	}

@@ -20,7 +20,7 @@ func gidOf(n int) mad.GID { return mad.MakeGID(0xfe80<<48, mad.GUID(n)) }
 
 const localLID = 1
 
-// A stubPort is a port and its one transport. Its SA is a function, so it can give answers that no real one would,
+// A stubPort is a port, and a transport too. Its SA is a function, so it can give answers that no real one would,
 // and it allocates nothing once it is warm.
 type stubPort struct {
 	mad.Port
@@ -33,10 +33,7 @@ type stubPort struct {
 }
 
 func dialStub(t testing.TB, answer func(wire []byte) []byte) *sa.Client {
-	const room = 1024 // more than a window and its repeats
-	c, err := sa.Dial(&stubPort{
-		answer: answer, replies: make(chan []byte, room), spare: make(chan []byte, room), closed: make(chan struct{}),
-	}, sa.Config{})
+	c, err := sa.Dial(&stubPort{answer: answer}, sa.Config{})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, c.Close()) })
 	return c
@@ -47,8 +44,12 @@ func dialCanned(t testing.TB, reply []byte) *sa.Client {
 	return dialStub(t, func(wire []byte) []byte { return append(wire[:mad.HeaderSize], reply[mad.HeaderSize:]...) })
 }
 
-func (p *stubPort) Name() string                              { return "stub0:1" }
-func (p *stubPort) Register(mad.Agent) (mad.Transport, error) { return p, nil }
+func (p *stubPort) Name() string { return "stub0:1" }
+
+func (p *stubPort) Register(mad.Agent) (mad.Transport, error) {
+	const room = 1024 // more than a window and its repeats
+	return &stubPort{answer: p.answer, replies: make(chan []byte, room), spare: make(chan []byte, room), closed: make(chan struct{})}, nil
+}
 
 func (p *stubPort) Attr() (mad.PortAttr, error) {
 	return mad.PortAttr{GUID: localLID, GIDPrefix: 0xfe80 << 48, State: mad.PortActive, LID: localLID, SMLID: 2}, nil

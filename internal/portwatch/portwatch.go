@@ -51,6 +51,7 @@ func (c Change) Disrupts() bool {
 type Watch struct {
 	stop    context.CancelFunc
 	running sync.WaitGroup
+	refresh *refresher
 
 	mu          sync.Mutex // guards the rest, and is held while subscribers run
 	view        View
@@ -63,7 +64,7 @@ type subscriber struct{ changed func(Change) }
 func Start(port mad.Port) *Watch {
 	ctx, stop := context.WithCancel(context.Background())
 	r := newReader(port)
-	w := &Watch{stop: stop, view: r.view}
+	w := &Watch{stop: stop, refresh: &r.refresh, view: r.view}
 	w.running.Go(func() { r.run(ctx, w.publish) })
 	return w
 }
@@ -81,6 +82,9 @@ func (w *Watch) Subscribe(changed func(Change)) (now View, cancel func()) {
 		w.subscribers = slices.DeleteFunc(w.subscribers, func(other *subscriber) bool { return other == s })
 	}
 }
+
+// Refresh has the port's state read now, instead of at the next tick. It does not wait, and subscribers may call it.
+func (w *Watch) Refresh() { w.refresh.ask() }
 
 func (w *Watch) publish(c Change) {
 	w.mu.Lock()

@@ -68,3 +68,21 @@ func TestRemovalIsToldEvenIfTheDeviceIsBackAndItsEventsComeLater(t *testing.T) {
 		require.False(t, changes[0].Disrupts())
 	})
 }
+
+func TestRefreshFindsASilentChangeAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := testfabric.New(testfabric.Config{})
+		defer f.Close()
+		w := portwatch.Start(f.Port(1))
+		defer w.Close()
+		changes := make(chan portwatch.Change, 1)
+		w.Subscribe(func(c portwatch.Change) { changes <- c })
+		began := time.Now()
+		for _, home := range []int{2, 3} {
+			f.StartSM(home, testfabric.Silent, testfabric.NoSMChange)
+			w.Refresh()
+			require.Equal(t, f.LID(home), (<-changes).New.Attr.SMLID)
+		}
+		require.Zero(t, time.Since(began))
+	})
+}

@@ -3,6 +3,7 @@ package portwatch
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
@@ -24,6 +25,40 @@ type reader struct {
 	view   View
 	// pollsWithoutEvents counts the readings since the port returned or its events stopped.
 	pollsWithoutEvents int
+	// refresh is the one field that other goroutines use.
+	refresh refresher
+}
+
+// A refresher lets any goroutine end the reader's wait.
+type refresher struct {
+	mu      sync.Mutex
+	asked   bool
+	endWait context.CancelFunc
+}
+
+func (r *refresher) ask() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.asked = true
+	if r.endWait != nil {
+		r.endWait()
+	}
+}
+
+// waiting has endWait called if a refresh is asked for, or has been since the last call of reading.
+func (r *refresher) waiting(endWait context.CancelFunc) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.endWait = endWait
+	if r.asked {
+		endWait()
+	}
+}
+
+func (r *refresher) reading() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.asked = false
 }
 
 // newReader listens before it reads the state, so that no later event is missed.
@@ -86,6 +121,8 @@ func (r *reader) wait(ctx context.Context) (mad.Event, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, UntilTick(period))
 	defer cancel()
+	r.refresh.waiting(cancel)
+	defer r.refresh.reading()
 	if r.events == nil {
 		<-ctx.Done()
 		r.pollsWithoutEvents++
