@@ -108,7 +108,7 @@ func TestStatsAndTheLogFollowARecovery(t *testing.T) {
 		require.NoError(t, w.RaiseTrap(testfabric.SubjectNotice(64, w.GID(2))))
 		pass(0)
 		require.Equal(t, ib.Stats{Handles: 6, Holds: 3, Attached: true, Owner: true, Agent: ib.AgentStats{
-			Epoch: 1, Registrations: 3, Requests: 7, MADs: 7, Recoveries: 1, Reports: 1, PortEvents: true, ProbeInterval: 30 * time.Second,
+			Epoch: 1, Registrations: 3, Requests: 6, MADs: 6, Recoveries: 1, Reports: 1, PortEvents: true, ProbeInterval: 30 * time.Second,
 		}}, c.Stats())
 		require.NoError(t, c.Close())
 		require.Contains(t, log.String(), `port=`+c.Port().Name()+` why="the SM asked for all registrations again"`)

@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
-	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/agent/kind"
 	"github.com/madrigal-ib/madrigal/internal/share"
 )
 
@@ -16,27 +16,27 @@ type OpError = mad.OpError
 // status, such as sa.StatusNoResources.
 var (
 	// ErrInvalid is an argument that could never work. Nothing was sent.
-	ErrInvalid = agent.ErrInvalid
+	ErrInvalid = kind.ErrInvalid
 	// ErrLimit is one registration or client more than a port's agent keeps.
-	ErrLimit = agent.ErrLimit
+	ErrLimit = kind.ErrLimit
 	// ErrNoGroup is a join of a group that does not exist, by a member that cannot create it.
-	ErrNoGroup = agent.ErrNoGroup
+	ErrNoGroup = kind.ErrNoGroup
 	// ErrConflict is a group or service that exists with other values. The error is also a [*ConflictError].
-	ErrConflict = agent.ErrConflict
+	ErrConflict = kind.ErrConflict
 	// ErrNoSA is a port with a link, on which no SA answers.
-	ErrNoSA = agent.ErrNoSA
+	ErrNoSA = kind.ErrNoSA
 	// ErrPortDown is a port with no link.
 	ErrPortDown = mad.ErrPortDown
 	// ErrPortGone is a device that was removed.
 	ErrPortGone = mad.ErrPortGone
 	// ErrForgotten is an SA that has, or may have, dropped the registration, as after an SM restart.
-	ErrForgotten = agent.ErrForgotten
+	ErrForgotten = kind.ErrForgotten
 	// ErrReportsTaken is a port whose Reports go to a process that does not share them.
 	ErrReportsTaken = mad.ErrMethodInUse
 	// ErrRunDir is a run directory that cannot be used or written.
-	ErrRunDir = agent.ErrRunDir
+	ErrRunDir = kind.ErrRunDir
 	// ErrForeignAgent is a port that has registrations from another run directory, as in a container with its own /run.
-	ErrForeignAgent = agent.ErrForeignAgent
+	ErrForeignAgent = kind.ErrForeignAgent
 	// ErrPending is a [Registration.Replace] that has stopped waiting for the SA, and goes ahead.
 	ErrPending = share.ErrPending
 	// ErrClosed is the use of a closed Client, or the end of a released handle's updates and events.
@@ -59,7 +59,7 @@ func (e *ConflictError) Error() string {
 func (e *ConflictError) Unwrap() error { return ErrConflict }
 
 func (c *Client) opError(op string, err error) error {
-	if f := (*agent.Fault)(nil); errors.As(err, &f) && f.Field != "" {
+	if f := (*kind.Fault)(nil); errors.As(err, &f) && f.Field != "" {
 		err = conflictOf(f)
 	}
 	e := &OpError{Op: op, Err: err}

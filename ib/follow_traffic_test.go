@@ -9,12 +9,11 @@ import (
 
 	"github.com/madrigal-ib/madrigal/ib"
 	"github.com/madrigal-ib/madrigal/ib/mad"
-	"github.com/madrigal-ib/madrigal/ib/sa"
 	"github.com/madrigal-ib/madrigal/internal/testfabric"
 )
 
-// The recovery that starts at a random time needs 50 ms at the least.
-const beforeTheSpread = 45 * time.Millisecond
+// atOnce is well within the shortest wait for an answer.
+const atOnce = 45 * time.Millisecond
 
 func TestAGroupThatIsMadeAgainKeepsItsMLID(t *testing.T) {
 	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
@@ -37,37 +36,32 @@ func TestAQuickSAGetsEveryGroupBackAtOnce(t *testing.T) {
 		}
 		w.SetFaults(testfabric.Faults{Delay: time.Millisecond})
 		w.RestartSM()
-		pass(beforeTheSpread)
+		pass(atOnce)
 		assert.Equal(t, 10, w.Totals().Memberships)
 	})
 }
 
-func TestABusySAGetsOneGroupFromEachPortAndTheRestSpreadOut(t *testing.T) {
+func TestABusySAGetsOneGroupAtATimeFromEachPort(t *testing.T) {
 	simulate(t, testfabric.Config{Nodes: 41}, func(t *testing.T, w *world) {
+		const groups, roundTrip = 3, 60 * time.Millisecond
 		for node := 1; node < w.Nodes(); node++ {
 			c := w.start(node)
-			for n := range 2 {
+			for n := range groups {
 				must(c.Join(t.Context(), creatable(n)))(t)
 			}
 		}
-		w.SetFaults(testfabric.Faults{Delay: 30 * time.Millisecond})
+		w.SetFaults(testfabric.Faults{Delay: roundTrip / 2})
 		w.ResetLog()
 		w.RestartSM()
 		pass(400 * time.Millisecond)
-		whole := 0
+		assert.Equal(t, 40*groups, w.Totals().Memberships)
 		for node := 1; node < w.Nodes(); node++ {
-			joins := 0
-			for _, e := range w.sentBy(node) {
-				if e.Is(mad.MethodSet, sa.AttrMCMemberRecord) {
-					joins++
-				}
+			joins := w.sentBy(node)
+			require.Len(t, joins, groups)
+			for n := 1; n < groups; n++ {
+				require.GreaterOrEqual(t, joins[n].Time.Sub(joins[n-1].Time), roundTrip, "node %d", node)
 			}
-			require.Positive(t, joins, "node %d", node)
-			whole += joins / 2
 		}
-		assert.Less(t, whole, 35, "about 12 have reached their random time")
-		pass(time.Second)
-		assert.Equal(t, 80, w.Totals().Memberships)
 	})
 }
 
@@ -107,7 +101,7 @@ func TestTheFirstGroupIsOneThatNeedsNoOtherNode(t *testing.T) {
 		creator.Kill()
 		w.SetFaults(testfabric.Faults{Delay: 30 * time.Millisecond})
 		w.RestartSM()
-		pass(30*time.Millisecond + beforeTheSpread)
+		pass(30*time.Millisecond + atOnce)
 		assert.Equal(t, ib.FullMember, w.JoinState(1, mgid(100)))
 	})
 }

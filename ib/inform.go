@@ -7,12 +7,12 @@ import (
 	"sync/atomic"
 
 	"github.com/madrigal-ib/madrigal/ib/sa"
-	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/agent/kind"
 	"github.com/madrigal-ib/madrigal/internal/share"
 )
 
 // AllTraps as an Inform's Trap asks for every generic notice. On a large subnet that is many.
-const AllTraps = agent.AllTraps
+const AllTraps = kind.AllTraps
 
 const (
 	defaultEventBuffer = 1024
@@ -81,7 +81,7 @@ type Subscription struct {
 // RegisterInform returns once the SA reports the trap to this port. It behaves as [Client.Join] does, and fails with
 // ErrReportsTaken if a program that does not use this library receives the port's Reports.
 func (c *Client) RegisterInform(ctx context.Context, f Inform) (*Subscription, error) {
-	wish := agent.InformWish(f.Trap)
+	wish := kind.InformWish(f.Trap)
 	s := &Subscription{handle: handle{client: c, key: wish.Key}}
 	err := f.check()
 	if err == nil {

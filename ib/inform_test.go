@@ -102,7 +102,7 @@ func TestNoticesComeOnceWhileTheWildcardComesAndGoes(t *testing.T) {
 		}
 		pass(time.Second)
 		require.Greater(t, w.Count(mad.MethodReport, mad.AttrNotice), len(want), "the subscriptions overlapped")
-		require.Equal(t, want, groupsHeardOf(t, s))
+		require.Equal(t, append(want, aGap), groupsHeardOf(t, s), "one Gap stands for all the Reports that were taken for copies")
 	})
 }
 

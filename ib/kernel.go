@@ -8,6 +8,7 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/sa"
 	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/agent/kind"
 	"github.com/madrigal-ib/madrigal/internal/config"
 )
 
@@ -32,14 +33,13 @@ func kernelPort(port mad.Port, cfg *config.Config) (_ mad.GUID, whyNone string) 
 // *sa.InformInfo of an unsubscribe. Other records, and the agent's own Deletes, have no effect. The zero time stands
 // for now.
 //
-// snoop.RepairDeletes calls it for every Delete on the port. Under an agent of the first release it fails with
-// errors.ErrUnsupported.
+// snoop.RepairDeletes calls it for every Delete on the port.
 func (c *Client) NoteDelete(ctx context.Context, record sa.Record, at time.Time) error {
 	if at.IsZero() {
 		at = time.Now()
 	}
-	if d, matters := agent.DeletionOf(record, at); matters {
-		if err := c.member.Deleted(ctx, d); err != nil {
+	if key, parts := kind.RemovedBy(record); parts != 0 {
+		if err := c.member.Deleted(ctx, agent.Deletion{Key: key, Parts: parts, At: at}); err != nil {
 			return c.opError("repair a delete", err)
 		}
 	}
@@ -55,9 +55,9 @@ type broadcastConflict struct {
 func (e broadcastConflict) Error() string { return e.text }
 func (e broadcastConflict) Unwrap() error { return e.conflict }
 
-func conflictOf(f *agent.Fault) error {
+func conflictOf(f *kind.Fault) error {
 	conflict := &ConflictError{f.Field, f.Have, f.Want}
-	if errors.Is(f, agent.ErrNotLikeBroadcast) {
+	if errors.Is(f, kind.ErrNotLikeBroadcast) {
 		return broadcastConflict{f.Text, conflict}
 	}
 	return conflict

@@ -74,7 +74,7 @@ func (m *model) recordsOf(node int) (records []claim) {
 	}
 	for _, s := range m.Services() {
 		if s.GID == m.GID(node) {
-			records = append(records, claim{process: a, service: ib.Service{ID: s.ID, Name: s.Name}})
+			records = append(records, claim{process: a, service: ib.Service{ID: s.ID, Data8: s.Data8}})
 		}
 	}
 	for _, s := range m.Subscriptions() {
@@ -98,7 +98,9 @@ func (m *model) ownerOf(node int) *modelProcess {
 func (m *model) untracked() (found findings) {
 	for _, node := range modelClientNodes {
 		if owner := m.ownerOf(node); owner != nil {
-			records, tracked := m.recordsOf(node), owner.Stats().Agent.Registrations
+			// The agent counts what a standby SM has kept only once it has heard of that SM's return.
+			records := slices.DeleteFunc(m.recordsOf(node), func(r claim) bool { return slices.Contains(m.revived, r.String()) })
+			tracked := owner.Stats().Agent.Registrations
 			found.addIf(len(records) > tracked, "the SA has %v, and the agent knows of %d", namesOf(records), tracked)
 		}
 	}
@@ -142,7 +144,7 @@ func (m *model) untruths(settled bool) (found findings) {
 	for _, c := range m.snapshot() {
 		present := slices.ContainsFunc(m.recordsOf(c.process.node), func(r claim) bool {
 			return r.group.MGID == c.group.MGID && r.group.State&c.group.State == c.group.State && r.service.ID == c.service.ID &&
-				r.service.Name == c.service.Name && (r.trap == c.trap || c.trap != 0 && r.trap == ib.AllTraps)
+				r.service.Data8 == c.service.Data8 && (r.trap == c.trap || c.trap != 0 && r.trap == ib.AllTraps)
 		})
 		switch h := c.handle.(type) {
 		case *ib.Registration:

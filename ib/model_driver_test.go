@@ -45,6 +45,8 @@ type model struct {
 	profile testfabric.Config
 	// loads counts the replacements, each of which gives its service the next number.
 	loads uint32
+	// revived names the records that returning SMs have brought back since the subnet was last sound.
+	revived []string
 
 	mu      sync.Mutex // guards the rest, and every claim
 	claims  []*claim
@@ -77,7 +79,7 @@ type claim struct {
 func (c *claim) String() string {
 	what := fmt.Sprintf("trap %d", c.trap)
 	if c.service.ID != 0 {
-		what = fmt.Sprintf("service %d %s", c.service.ID, c.service.Name)
+		what = fmt.Sprintf("service %d with data %d", c.service.ID, c.service.Data8[0])
 	} else if c.trap == 0 {
 		what = fmt.Sprintf("group %v as %v (create %t, wait %t)", c.group.MGID, c.group.State, c.group.Create != nil, c.group.Wait)
 	}
@@ -151,8 +153,9 @@ func (m *model) randomClaim(a *modelProcess) *claim {
 	case 0:
 		c.trap = oneOf(m, modelTraps...)
 	case 1:
-		c.service = oneOf(m, ib.Service{Name: "brief", Lease: 20 * time.Second}, ib.Service{Name: "lasting", Lease: ib.LeaseForever})
-		c.service.ID = 1 + m.random.Uint64N(modelServices)
+		// The two conflict by their data. A service that changed its name could outlast a crash or a failover.
+		c.service = oneOf(m, ib.Service{Data8: [16]uint8{1}, Lease: 20 * time.Second}, ib.Service{Data8: [16]uint8{2}, Lease: ib.LeaseForever})
+		c.service.ID, c.service.Name = 1+m.random.Uint64N(modelServices), "model"
 	default:
 		c.group = ib.Group{MGID: mgid(m.random.IntN(modelGroups)), Wait: m.random.IntN(4) == 0}
 		c.group.State = oneOf(m, ib.FullMember, ib.FullMember, ib.NonMember, ib.SendOnlyNonMember, ib.SendOnlyFullMember,
@@ -265,7 +268,7 @@ func (m *model) dismiss() {
 // after a later request had been answered would undo it, and no client could know.
 func (m *model) trouble() {
 	node := oneOf(m, modelClientNodes...)
-	switch m.random.IntN(14) {
+	switch m.random.IntN(17) {
 	case 0, 1, 2:
 		chance := func() float64 { return oneOf(m, 0, 0, 0.1, 0.4) }
 		faults := testfabric.Faults{
@@ -300,6 +303,17 @@ func (m *model) trouble() {
 		kinds := testfabric.Records(1 + m.random.IntN(7))
 		m.note("the SA drops kinds %03b of node %d", kinds, node)
 		m.Forget(node, kinds)
+	case 12, 13:
+		home := oneOf(m, 0, modelNodes-1)
+		m.note("the SM hands over to node %d", home)
+		m.HandOver(home)
+		for _, node := range modelClientNodes {
+			m.revived = append(m.revived, namesOf(m.recordsOf(node))...)
+		}
+	case 14:
+		m.note("node %d is unplugged, and plugged in at once", node)
+		m.Unplug(node)
+		m.Plug(node)
 	default:
 		m.reconnect()
 	}
@@ -316,6 +330,7 @@ func (m *model) reconnect() {
 
 // heal ends all troubles, and leaves a process on each node. A little delay remains, so that calls overlap.
 func (m *model) heal() {
+	m.revived = nil
 	m.reconnect()
 	m.SetFaults(testfabric.Faults{Delay: time.Millisecond})
 	if _, running := m.SMNode(); !running {

@@ -8,7 +8,7 @@ import (
 	"iter"
 
 	"github.com/madrigal-ib/madrigal/ib/sa"
-	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/agent/kind"
 	"github.com/madrigal-ib/madrigal/internal/share"
 )
 
@@ -61,7 +61,7 @@ type GroupInfo struct {
 }
 
 func groupInfo(record string) GroupInfo {
-	r := agent.GroupRecord(record)
+	r := kind.GroupRecord(record)
 	return GroupInfo{
 		MGID: r.MGID, MLID: r.MLID, QKey: r.QKey, PKey: r.PKey, SL: r.SL, TClass: r.TClass, FlowLabel: r.FlowLabel,
 		HopLimit: r.HopLimit, MTU: r.MTU, Rate: r.Rate, PacketLifeTime: r.PacketLifeTime,
@@ -105,19 +105,19 @@ func (c *Client) Join(ctx context.Context, g Group) (*Membership, error) {
 	return m, nil
 }
 
-func (g Group) wish() (agent.Wish, error) {
-	var flags agent.Flags
+func (g Group) wish() (kind.Wish, error) {
+	var flags kind.Flags
 	var params sa.MCMemberRecord
 	if g.Wait {
-		flags |= agent.Wait
+		flags |= kind.Wait
 	}
 	if g.LeaveIPoIB {
-		flags |= agent.LeaveIPoIB
+		flags |= kind.LeaveIPoIB
 	}
 	if p := g.Create; p != nil {
-		flags |= agent.Create
+		flags |= kind.Create
 		if p.Exact {
-			flags |= agent.Exact
+			flags |= kind.Exact
 		}
 		params = sa.MCMemberRecord{
 			QKey: p.QKey, PKey: p.PKey, SL: p.SL, TClass: p.TClass, FlowLabel: p.FlowLabel, HopLimit: p.HopLimit, MTU: p.MTU, Rate: p.Rate,
@@ -126,7 +126,7 @@ func (g Group) wish() (agent.Wish, error) {
 			g.MGID = randomMGID(partition(p.PKey))
 		}
 	}
-	wish, err := agent.GroupWish(g.MGID, cmp.Or(g.State, FullMember), flags, &params)
+	wish, err := kind.GroupWish(g.MGID, cmp.Or(g.State, FullMember), flags, &params)
 	if params.Rate != 0 && params.Rate.Gbps() == 0 {
 		err = invalid("%d is not the code of a rate; use a constant such as sa.Rate100", uint8(params.Rate))
 	}

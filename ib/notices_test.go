@@ -44,7 +44,7 @@ func TestBurstComesOnceWhileTheWildcardIsAdded(t *testing.T) {
 		raiseDistinct(t, w.Fabric, 65, 1000)
 		pass(3 * time.Second)
 		require.Equal(t, 2000, w.Count(mad.MethodReport, mad.AttrNotice))
-		require.Equal(t, heard{notices: 1000, distinct: 1000}, tally(t, s))
+		require.Equal(t, heard{notices: 1000, distinct: 1000, gaps: 1}, tally(t, s))
 	})
 }
 

@@ -138,8 +138,7 @@ func TestField12RecoveryIsParallelOnANodeAndSpreadOverNodes(t *testing.T) {
 		for node := 1; node < w.Nodes(); node++ {
 			must(w.start(node).Join(t.Context(), creatable(1)))(t)
 		}
-		// First joins come at 333 a second, and checks at about 100. All at once, more than half of the joins would be dropped.
-		w.SetSACapacity(500, 96*time.Millisecond)
+		w.SetSACapacity(500, 96*time.Millisecond) // joins come at 333 a second
 		w.ResetLog()
 		w.RestartSM()
 		pass(2 * time.Second)
@@ -147,6 +146,7 @@ func TestField12RecoveryIsParallelOnANodeAndSpreadOverNodes(t *testing.T) {
 		require.Equal(t, 100, w.joinsSent())
 		for _, load := range w.SALoad() {
 			require.Zero(t, load.Dropped)
+			require.LessOrEqual(t, load.Writes, 35, "in a tenth of a second")
 		}
 	})
 }
@@ -208,7 +208,7 @@ func TestReregisterFromAnSAThatForgotNothingChangesNothing(t *testing.T) {
 		w.ResetLog()
 		w.Event(1, mad.EventClientReregister)
 		pass(afterSpread)
-		require.Len(t, w.sentBy(1), 4, "one knock, and one Set each")
+		require.Len(t, w.sentBy(1), 3, "one Set each")
 		require.Equal(t, oneOfEach, w.Totals())
 		require.False(t, held.group.State().Changed())
 	})
@@ -296,7 +296,8 @@ func TestMemberWaitsForItsCreatorCheaplyAndStarvesNobody(t *testing.T) {
 		pass(17 * time.Second)
 		require.Equal(t, ib.Restored, m.State().Status)
 		require.True(t, m.State().MustReattach())
-		require.LessOrEqual(t, len(w.sentBy(1)), 12)
+		sets := slices.DeleteFunc(w.sentBy(1), func(e testfabric.Entry) bool { return e.Method != mad.MethodSet })
+		require.LessOrEqual(t, len(sets), 12)
 	})
 }
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/sa"
-	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/agent/kind"
 	"github.com/madrigal-ib/madrigal/internal/directory"
 )
 
@@ -61,19 +61,19 @@ func (c *Client) RegisterService(ctx context.Context, s Service) (*Registration,
 	return r, nil
 }
 
-func (s Service) wish() (agent.Wish, error) {
+func (s Service) wish() (kind.Wish, error) {
 	r := sa.ServiceRecord{
 		ID: s.ID, Name: s.Name, PKey: partition(s.PKey), Key: s.Key, Lease: sa.LeaseForever,
 		Data8: s.Data8, Data16: s.Data16, Data32: s.Data32, Data64: s.Data64,
 	}
 	lease := cmp.Or(s.Lease, DefaultLease)
-	valid := lease >= agent.MinLease && lease <= time.Duration(sa.LeaseForever-1)*time.Second
+	valid := lease >= kind.MinLease && lease <= time.Duration(sa.LeaseForever-1)*time.Second
 	if valid {
 		r.Lease = uint32((lease + time.Second - 1) / time.Second)
 	}
-	wish, err := agent.ServiceWish(r)
+	wish, err := kind.ServiceWish(r)
 	if !valid && lease != LeaseForever {
-		err = invalid("a lease of %v; give from %v to 136 years, or LeaseForever", lease, agent.MinLease)
+		err = invalid("a lease of %v; give from %v to 136 years, or LeaseForever", lease, kind.MinLease)
 	}
 	return wish, err
 }

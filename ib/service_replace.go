@@ -5,7 +5,7 @@ import (
 	"context"
 
 	"github.com/madrigal-ib/madrigal/ib/sa"
-	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/agent/kind"
 	"github.com/madrigal-ib/madrigal/internal/share"
 )
 
@@ -13,7 +13,7 @@ import (
 func (r *Registration) Service() Service { return serviceOf(r.record()) }
 
 func (r *Registration) record() sa.ServiceRecord {
-	return agent.ServiceRecord(r.handle.ref.Snapshot().Record)
+	return kind.ServiceRecord(r.handle.ref.Snapshot().Record)
 }
 
 // Replace gives the service the values of s, for all its holders on the port, and returns once the SA has them. It
@@ -52,10 +52,10 @@ func (r *Registration) startReplace(ctx context.Context, s Service) (*share.Repl
 }
 
 // inPlaceOf returns the wish for s as the successor of a record.
-func (s Service) inPlaceOf(record string) (agent.Wish, error) {
-	old := agent.ServiceRecord(record)
+func (s Service) inPlaceOf(record string) (kind.Wish, error) {
+	old := kind.ServiceRecord(record)
 	if s.ID != old.ID || partition(s.PKey) != old.PKey {
-		return agent.Wish{}, invalid("ID %#x and PKey %v are another service's; keep %#x and %v, or register that one",
+		return kind.Wish{}, invalid("ID %#x and PKey %v are another service's; keep %#x and %v, or register that one",
 			s.ID, partition(s.PKey), old.ID, old.PKey)
 	}
 	s.Key = cmp.Or(s.Key, old.Key)

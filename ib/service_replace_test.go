@@ -231,21 +231,24 @@ func TestSlowSAIsGivenTimeToAnswerAReplacementOfAShortLease(t *testing.T) {
 	}
 }
 
-func TestReplacementThatTheSAIgnoresDoesNotCostTheLease(t *testing.T) {
+func TestReplacementThatTheSAIgnoresShowsAsLostOnceTheLeaseIsOver(t *testing.T) {
 	isIgnored := func(e testfabric.Entry) bool { return strings.Contains(string(e.Data), "ignored") }
-	for _, lease := range []time.Duration{3 * time.Second, 8 * time.Second, 30 * time.Second, ib.DefaultLease} {
-		for _, delay := range []time.Duration{0, 100 * time.Millisecond, min(lease/20, 600*time.Millisecond)} { // a slower SA is waited for longer
-			simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
-				s := loaded(1)
-				s.Lease = lease
-				r := must(w.start(1).RegisterService(t.Context(), s))(t)
-				w.SetFaults(testfabric.Faults{Delay: delay, Drop: isIgnored})
-				require.ErrorIs(t, r.Replace(t.Context(), ib.Service{ID: store.ID, Name: "ignored"}), ib.ErrPending)
-				pass(20 * lease)
-				require.Equal(t, ib.Update{Status: ib.Held}, r.State(), "a lease of %v has never run out, with a delay of %v", lease, delay)
-				require.EqualValues(t, 1, loadAt(t, w.Fabric), lease)
-			})
-		}
+	for _, lease := range []time.Duration{3 * time.Second, ib.DefaultLease} {
+		simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
+			s := loaded(1)
+			s.Lease = lease
+			r := must(w.start(1).RegisterService(t.Context(), s))(t)
+			w.SetFaults(testfabric.Faults{Drop: isIgnored})
+			require.ErrorIs(t, r.Replace(t.Context(), ib.Service{ID: store.ID, Name: "ignored"}), ib.ErrPending)
+			pass(lease)
+			require.Empty(t, w.Services())
+			require.Equal(t, ib.Lost, r.State().Status)
+			require.ErrorIs(t, r.State().Err, sa.ErrIgnored)
+
+			require.NoError(t, r.Replace(contextOf(t, 3*time.Minute), s), "a later call takes its place")
+			require.Equal(t, ib.Update{Status: ib.Restored}, r.State())
+			require.EqualValues(t, 1, loadAt(t, w.Fabric))
+		})
 	}
 }
 

@@ -11,7 +11,7 @@ import (
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/sa"
-	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/agent/kind"
 	"github.com/madrigal-ib/madrigal/internal/directory"
 )
 
@@ -135,7 +135,7 @@ func watched(p directory.Provider) WatchedProvider {
 
 // markerKey names the marker to the port's agent. A watch holds nothing of its program's, so the marker must not keep
 // another run directory off the port.
-func markerKey() agent.Key {
+func markerKey() kind.Key {
 	wish, _ := serviceOf(directory.Marker()).wish() // it is valid
 	return wish.Key
 }

@@ -9,7 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/agent/kind"
+	"github.com/madrigal-ib/madrigal/internal/agent/table"
 	"github.com/madrigal-ib/madrigal/internal/share"
 )
 
@@ -108,7 +109,7 @@ func (c *Client) AgentStatus(ctx context.Context) (AgentStatus, error) {
 		return AgentStatus{}, c.opError("ask the agent", err)
 	}
 	status := AgentStatus{Stats: agentStats(s.Stats)}
-	processes := map[agent.ClientID]Process{}
+	processes := map[table.ClientID]Process{}
 	for _, client := range s.Clients {
 		p := processOf(client)
 		processes[client.ID] = p
@@ -119,7 +120,7 @@ func (c *Client) AgentStatus(ctx context.Context) (AgentStatus, error) {
 		}
 	}
 	status.Clients = append([]Process{status.Owner}, sortProcesses(status.Clients)...)
-	slices.SortFunc(s.Rows, func(a, b agent.Row) int {
+	slices.SortFunc(s.Rows, func(a, b table.Row) int {
 		return cmp.Or(cmp.Compare(a.Wish.Key.Kind, b.Wish.Key.Kind), bytes.Compare(a.Wish.Key.ID[:], b.Wish.Key.ID[:]))
 	})
 	for _, row := range s.Rows {
@@ -142,7 +143,7 @@ func sortProcesses(ps []Process) []Process {
 	return slices.Compact(ps)
 }
 
-func (c *Client) entryOf(row agent.Row, processes map[agent.ClientID]Process) Entry {
+func (c *Client) entryOf(row table.Row, processes map[table.ClientID]Process) Entry {
 	h := handle{client: c, key: row.Wish.Key}
 	e := Entry{Update: h.update(share.Snapshot{State: row.State})}
 	if len(row.Holders) == 0 {
@@ -155,13 +156,13 @@ func (c *Client) entryOf(row agent.Row, processes map[agent.ClientID]Process) En
 	}
 	e.Holders = sortProcesses(e.Holders)
 	switch h.key.Kind {
-	case agent.Multicast:
+	case kind.Multicast:
 		info := groupInfo(row.State.Record)
 		info.MGID = h.key.ID
 		e.Group, e.JoinState = &info, JoinState(row.Wish.Parts)
 		e.Protected, e.Unprotected = row.Protection.Referenced, row.Protection.WhyNot
-	case agent.Service:
-		service := serviceOf(agent.ServiceRecord(row.State.Record))
+	case kind.Service:
+		service := serviceOf(kind.ServiceRecord(row.State.Record))
 		service.ID, service.PKey = h.key.ServiceIdentity()
 		e.Service = &service
 	default:

@@ -5,7 +5,8 @@ import (
 	"fmt"
 	"iter"
 
-	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/agent/kind"
+	"github.com/madrigal-ib/madrigal/internal/agent/table"
 	"github.com/madrigal-ib/madrigal/internal/share"
 )
 
@@ -58,19 +59,19 @@ type Update struct {
 // A handle is what the three kinds have in common.
 type handle struct {
 	client *Client
-	key    agent.Key
+	key    kind.Key
 	ref    share.Handle
 }
 
-func statusOf(s agent.Status) Status {
+func statusOf(s table.Status) Status {
 	switch s {
-	case agent.Pending:
+	case table.Pending:
 		return Pending
-	case agent.Held:
+	case table.Held:
 		return Held
-	case agent.Lost:
+	case table.Lost:
 		return Lost
-	case agent.Blocked:
+	case table.Blocked:
 		return Blocked
 	default:
 		return Failed

@@ -101,7 +101,9 @@ func TestWatchPrintsAGapAfterAnSMRestart(t *testing.T) {
 
 func TestGCWaitsForTheDeletesAndSparesTheLiving(t *testing.T) {
 	simulate(t, testfabric.Config{}, func(w *world) {
-		w.program().Kill()
+		program := w.program()
+		settle(time.Minute) // by when its journal shows that no Set is on its way
+		program.Kill()
 		w.SetFaults(testfabric.Faults{Delay: 200 * time.Millisecond}) // slow, but nothing is sent twice
 		assert.Contains(t, w.succeed("gc"), "Released 3 registrations of 1 dead client")
 		assert.Zero(t, w.held())

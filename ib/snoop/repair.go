@@ -131,7 +131,7 @@ func (r *Repairer) setErr(err error) {
 }
 
 // Err is nil while the Repairer works. It says when a module or the device is away, or the last Delete could not be passed
-// to the agent: errors.ErrUnsupported if that is of the first release. After Close it matches mad.ErrClosed.
+// to the agent. After Close it matches mad.ErrClosed.
 func (r *Repairer) Err() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()

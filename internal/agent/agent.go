@@ -2,172 +2,175 @@ package agent
 
 import (
 	"cmp"
+	"context"
+	"iter"
 	"log/slog"
+	"math/rand/v2"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/sa"
+	"github.com/madrigal-ib/madrigal/internal/agent/refs"
+	"github.com/madrigal-ib/madrigal/internal/agent/table"
 	"github.com/madrigal-ib/madrigal/internal/portwatch"
 )
 
-// Defaults. docs/recovery.md explains them to users.
-const (
-	DefaultProbeInterval = 30 * time.Second
-	DefaultWindow        = 16
-)
+// DefaultProbeInterval is the mean time between routine audits.
+const DefaultProbeInterval = 30 * time.Second
 
 // Config is all optional.
 type Config struct {
 	// Watch follows the port. Without one the agent starts its own.
 	Watch *portwatch.Watch
-	// ProbeInterval is the mean time between probes; negative turns them off.
+	// ProbeInterval is the mean time between routine audits; negative turns them off.
 	ProbeInterval time.Duration
 	Logger        *slog.Logger
-	MAD           mad.ClientConfig
-	// NoSpread starts recovery the moment that an event arrives, to show what the spread is for.
-	NoSpread bool
 
 	// References, if set, has the kernel count the port's groups.
-	References References
+	References refs.Table
 	// WhyNoReferences, if set, stops the taking of references, and is shown for each group that has not inherited one.
 	WhyNoReferences string
 
-	Ledger Ledger
+	// Ledger is called under the agent's lock.
+	Ledger table.Ledger
 	// Inherit is what predecessors wrote. Each line must be Understood.
-	Inherit []Line
+	Inherit []table.Line
 	// DeferDeletes keeps everything for this long, when Inherit may lack some holders.
 	DeferDeletes time.Duration
 }
 
 // An Agent serves one port. It sends nothing before its first Attach, so that dead clients can be dropped first.
 type Agent struct {
-	sa           *sa.Client
-	routedTo     atomic.Uint32 // see routingPort
-	log          *slog.Logger
-	spread       time.Duration
-	deletesAfter moment
-	unwatch      func()
-	running      sync.WaitGroup
+	port   *watchedPort
+	sa     *sa.Client
+	kernel *refs.Kernel // nil without References
+	// origin is the table's time 0.
+	origin        time.Time
+	probeInterval time.Duration
+	// ctx ends with Close, and running counts the goroutines.
+	ctx     context.Context
+	cancel  context.CancelFunc
+	running sync.WaitGroup
 
-	mu              sync.Mutex // guards the rest, and all entries, holds and clients
+	mu              sync.Mutex // guards the rest
 	started, closed bool
-	clock           clock
-	alarm           alarm
-	table           table
-	journal         journal
-	scheduler       *scheduler
-	reach           reachability
-	prober          prober
-	subscriptions   *subscriptions
-	leftovers       leftovers
-	releases        releases
-	references      references
-	repairs         repairs
-	stats           Stats
+	table           *table.Table
+	// alarm rings at alarmAt, unless that is Never.
+	alarm   *time.Timer
+	alarmAt table.Time
+	// idle is a worker without a job, or nil.
+	idle     *worker
+	receiver receiver
+	// progress, if anybody waits for it, is closed after the next change to the table.
+	progress chan struct{}
 }
 
 // New starts an agent. It does not close port.
 func New(port mad.Port, cfg Config) (*Agent, error) {
-	cfg.MAD.Window = cmp.Or(cfg.MAD.Window, DefaultWindow)
-	a := newAgent(cfg)
-	saClient, err := sa.Dial(routingPort{port, &a.routedTo}, sa.Config{MAD: cfg.MAD})
+	now := time.Now()
+	a := &Agent{
+		port: &watchedPort{Port: port}, origin: now.Add(-time.Duration(now.UnixNano())), alarmAt: table.Never,
+		probeInterval: max(cmp.Or(cfg.ProbeInterval, DefaultProbeInterval), 0),
+	}
+	var err error
+	a.sa, err = sa.Dial(a.port, sa.Config{})
 	if err != nil {
 		return nil, err
 	}
-	a.sa = saClient
-	a.subscriptions.open = func() (mad.Transport, error) { return a.openReports(port) }
-	watch := cfg.Watch
-	if watch == nil {
-		watch = portwatch.Start(port)
+	a.ctx, a.cancel = context.WithCancel(context.Background())
+	tableConfig := table.Config{
+		Origin: a.origin, Random: rand.New(rand.NewPCG(rand.Uint64(), 0)), Log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)),
+		AuditInterval: a.probeInterval, WhyNoReferences: cfg.WhyNoReferences,
+	}
+	if cfg.DeferDeletes > 0 {
+		tableConfig.DeletesAfter = a.now() + cfg.DeferDeletes
+	}
+	if cfg.References != nil {
+		a.kernel = refs.New(cfg.References)
+		tableConfig.Referenced = a.kernel.Referenced
 	}
 
 	// Changes wait for ready, as the watch's lock is taken before ours.
 	ready := make(chan struct{})
 	defer close(ready)
-	view, unsubscribe := watch.Subscribe(func(c portwatch.Change) {
+	view := a.port.follow(cfg.Watch, func(c portwatch.Change) {
 		<-ready
 		a.portChanged(c)
 	})
-	a.unwatch = func() {
-		unsubscribe()
-		if cfg.Watch == nil {
-			watch.Close()
-		}
-	}
-	a.reach.view = view
-	if outage := outageOf(view); outage != nil {
-		a.reach.on(portUnusable, outage)
-	}
-	a.inherit(cfg.Inherit)
-	a.journal.ledger = cfg.Ledger
+	a.table = table.New(tableConfig, a.now(), a.describePort(view), cfg.Inherit)
+	a.table.SetLedger(cfg.Ledger)
 	if cfg.References != nil {
 		cfg.References.Notify(a.referenceEnded)
 	}
 	return a, nil
 }
 
-// newAgent makes the parts that need no port.
-func newAgent(cfg Config) *Agent {
-	a := &Agent{
-		log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)), clock: newClock(), table: newTable(),
-		scheduler: newScheduler(cfg.MAD.Window), subscriptions: newSubscriptions(), references: newReferences(&cfg),
-	}
-	now := a.clock.now()
-	a.scheduler.began = now
-	a.prober = newProber(max(cmp.Or(cfg.ProbeInterval, DefaultProbeInterval), 0), now)
-	a.journal.all = a.lines
-	a.alarm.ring = a.tick
-	a.reach.renewContext()
-	if !cfg.NoSpread {
-		a.spread = recoverySpread
-	}
-	if cfg.DeferDeletes > 0 {
-		a.deletesAfter = now + cfg.DeferDeletes
-	}
-	return a
-}
-
-// Close stops the agent and leaves the SA as it is. Checkpoint still works afterwards.
+// Close stops the agent and leaves the SA as it is. Checkpoint still works afterwards, and counts the jobs that were
+// running as unanswered.
 func (a *Agent) Close() {
-	a.unwatch()
+	a.port.unfollow()
 	a.mu.Lock()
 	a.closed = true
-	a.alarm.stop()
-	a.releases.noteProgress()
-	a.subscriptions.closeReports()
-	a.reach.cancel()
+	if a.alarm != nil {
+		a.alarm.Stop()
+	}
+	a.dismissIdleWorker()
+	a.noteProgress()
+	a.receiver.close()
 	a.mu.Unlock()
+	a.cancel()
 	a.running.Wait()
 	_ = a.sa.Close()
-
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	if len(a.table.clients) > 1 {
-		return // a successor is at hand, to see the stragglers out
-	}
-	// A straggler that is only supposed is forgotten once its record is deleted. Otherwise, of programs that run one after
-	// another and end within settleTime, each would inherit it and send the Delete again.
-	for key, e := range a.table.entries {
-		if e.holds.empty() && e.maybe == 0 && e.late.supposed {
-			delete(a.table.entries, key)
-		}
-	}
 }
 
-// enter takes the lock, unless the agent is closed. Whoever enters must leave.
+// Checkpoint calls save, under the lock, with lines that stand for the agent's whole state.
+func (a *Agent) Checkpoint(save func(all iter.Seq[table.Line]) error) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return save(a.table.Lines)
+}
+
+func (a *Agent) now() table.Time { return time.Since(a.origin) }
+
+// enter takes the lock and tells the table the time, unless the agent is closed. Whoever enters must leave.
 func (a *Agent) enter() bool {
 	a.mu.Lock()
 	if a.closed {
 		a.mu.Unlock()
 		return false
 	}
+	a.table.Advance(a.now())
 	return true
 }
 
-// leave starts whatever has become possible, and gives up the lock.
+// leave starts whatever has become possible, sets the alarm for the rest, and gives up the lock.
 func (a *Agent) leave() {
-	a.dispatch()
-	a.mu.Unlock()
+	defer a.mu.Unlock()
+	if !a.started {
+		return
+	}
+	for j := a.table.Next(); j != nil; j = a.table.Next() {
+		a.start(j)
+	}
+	if a.receiver.transport != nil && !a.table.Subscribes() {
+		a.receiver.close() // which frees the Report method for other programs
+	}
+	a.noteProgress()
+	// The alarm is never put off, since one that rings early does no harm.
+	if at := a.table.WakeAt(); at < a.alarmAt {
+		a.alarmAt = at
+		if a.alarm == nil {
+			a.alarm = time.AfterFunc(at-a.now(), a.ring)
+		} else {
+			a.alarm.Reset(at - a.now())
+		}
+	}
+}
+
+func (a *Agent) ring() {
+	if a.enter() {
+		a.alarmAt = table.Never
+		a.leave()
+	}
 }

@@ -14,6 +14,8 @@ import (
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/sa"
+	"github.com/madrigal-ib/madrigal/internal/agent/kind"
+	"github.com/madrigal-ib/madrigal/internal/agent/table"
 	"github.com/madrigal-ib/madrigal/internal/kernelref"
 	"github.com/madrigal-ib/madrigal/internal/testfabric"
 )
@@ -37,33 +39,38 @@ func (k *fakeKernel) with(do func()) {
 	do()
 }
 
-func (k *fakeKernel) counted(mgid mad.GID) (parts Parts) {
+func (k *fakeKernel) counted(mgid mad.GID) (parts kind.Parts) {
 	k.with(func() {
-		for _, part := range takeOrder {
-			if r := refOf(Key{Multicast, mgid}, part); k.ours[r] || k.theirs[r] {
-				parts |= part
+		for _, r := range []kernelref.Ref{{MGID: mgid}, {MGID: mgid, SendOnly: true}} {
+			if k.ours[r] || k.theirs[r] {
+				parts |= partOf(r)
 			}
 		}
 	})
 	return parts
 }
 
-func (k *fakeKernel) send(method mad.Method, mgid mad.GID, parts Parts) (have Parts, err error) {
-	x := exchange{ctx: context.Background(), sa: k.sa, attempts: 1}
-	err = x.send(method, joinMask, &sa.MCMemberRecord{MGID: mgid, PortGID: k.gid, JoinState: sa.JoinState(parts)})
-	return Parts(GroupRecord(string(x.reply.Data)).JoinState), err
+func (k *fakeKernel) send(method mad.Method, mgid mad.GID, parts kind.Parts) (have kind.Parts, err error) {
+	request, err := sa.NewRequest(method, &sa.MCMemberRecord{MGID: mgid, PortGID: k.gid, JoinState: sa.JoinState(parts)})
+	if err != nil {
+		return 0, err
+	}
+	var reply sa.Reply
+	request.Attempts = 1
+	err = k.sa.Do(context.Background(), &request, &reply)
+	return kind.Parts(kind.GroupRecord(string(reply.Data)).JoinState), err
 }
 
-func partOf(r kernelref.Ref) Parts {
+func partOf(r kernelref.Ref) kind.Parts {
 	if r.SendOnly {
-		return sendOnlyFull
+		return kind.SendOnlyFull
 	}
-	return fullMember
+	return kind.FullMember
 }
 
 func (k *fakeKernel) join(holders map[kernelref.Ref]bool, r kernelref.Ref) error {
-	var have Parts
-	if !k.counted(r.MGID).has(partOf(r)) {
+	var have kind.Parts
+	if !k.counted(r.MGID).Has(partOf(r)) {
 		var err error
 		have, err = k.send(mad.MethodSet, r.MGID, partOf(r))
 		if err != nil {
@@ -119,29 +126,27 @@ type host struct {
 	kernel  *fakeKernel
 	agent   *Agent
 	session *Session
-	client  *keeper
+	client  *recorder
 	// whyNoReferences is for the next agent.
 	whyNoReferences string
 }
 
-type keeper struct {
-	Listener
-	keeps bool
+type recorder struct {
+	table.Listener
 
 	mu     sync.Mutex
-	states map[uint64][]State
+	states map[uint64][]table.State
 }
 
-func (k *keeper) KeepsReferences() bool { return k.keeps }
-func (k *keeper) Released(uint64)       {}
+func (k *recorder) Released(uint64) {}
 
-func (k *keeper) Changed(serial uint64, s State) {
+func (k *recorder) Changed(serial uint64, s table.State) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.states[serial] = append(k.states[serial], s)
 }
 
-func (k *keeper) heard(serial uint64) []State {
+func (k *recorder) heard(serial uint64) []table.State {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	return slices.Clone(k.states[serial])
@@ -155,7 +160,7 @@ func onHost(t *testing.T, story func(h *host)) {
 		require.NoError(t, err)
 		h.kernel = &fakeKernel{sa: kernelSA, gid: h.GID(1), ours: map[kernelref.Ref]bool{}, theirs: map[kernelref.Ref]bool{}}
 		require.NoError(t, h.kernel.join(h.kernel.theirs, kernelref.Ref{MGID: testfabric.BroadcastMGID}))
-		h.startAgent(nil, true)
+		h.startAgent(nil)
 		defer func() {
 			h.agent.Close()
 			require.NoError(t, errors.Join(kernelSA.Close(), h.Close()))
@@ -164,18 +169,18 @@ func onHost(t *testing.T, story func(h *host)) {
 	})
 }
 
-func (h *host) startAgent(inherit []Line, keeps bool) {
+func (h *host) startAgent(inherit []table.Line) {
 	var err error
 	h.agent, err = New(h.Port(1), Config{References: h.kernel, WhyNoReferences: h.whyNoReferences, ProbeInterval: -1, Inherit: inherit})
 	require.NoError(h.t, err)
-	h.client = &keeper{keeps: keeps, states: map[uint64][]State{}}
+	h.client = &recorder{states: map[uint64][]table.State{}}
 	h.session = h.agent.Attach(1, h.client)
 }
 
 // stopAgent returns what a successor would read.
-func (h *host) stopAgent() (lines []Line) {
+func (h *host) stopAgent() (lines []table.Line) {
 	h.agent.Close()
-	require.NoError(h.t, h.agent.Checkpoint(func(all iter.Seq[Line]) error {
+	require.NoError(h.t, h.agent.Checkpoint(func(all iter.Seq[table.Line]) error {
 		lines = slices.Collect(all)
 		return nil
 	}))
@@ -189,14 +194,14 @@ func (h *host) pass(d time.Duration) {
 
 const instant = 50 * time.Millisecond
 
-func (h *host) join(serial uint64, mgid mad.GID, parts Parts, params sa.MCMemberRecord) State {
-	var flags Flags
-	if parts&creatorParts != 0 {
-		flags = Create
+func (h *host) join(serial uint64, mgid mad.GID, parts kind.Parts, params sa.MCMemberRecord) table.State {
+	var flags kind.Flags
+	if parts&kind.FullParts != 0 {
+		flags = kind.Create
 	}
-	w, err := GroupWish(mgid, sa.JoinState(parts), flags, &params)
+	w, err := kind.GroupWish(mgid, sa.JoinState(parts), flags, &params)
 	require.NoError(h.t, err)
-	h.session.Hold(serial, w, State{})
+	h.session.Hold(serial, w, table.State{})
 	h.pass(instant)
 	return h.client.heard(serial)[0]
 }
@@ -206,4 +211,4 @@ func (h *host) release(serial uint64) {
 	h.pass(instant)
 }
 
-func (h *host) parts(mgid mad.GID) Parts { return Parts(h.JoinState(1, mgid)) }
+func (h *host) parts(mgid mad.GID) kind.Parts { return kind.Parts(h.JoinState(1, mgid)) }

@@ -1,60 +1,59 @@
 package agent
 
 import (
-	"context"
 	"errors"
 	"fmt"
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/sa"
-	"github.com/madrigal-ib/madrigal/internal/backoff"
+	"github.com/madrigal-ib/madrigal/internal/agent/kind"
+	"github.com/madrigal-ib/madrigal/internal/agent/reports"
+	"github.com/madrigal-ib/madrigal/internal/agent/table"
 )
 
 // errNoReports is a failure on this host, such as a want of descriptors, which says nothing of the SA.
 var errNoReports = errors.New("cannot receive Reports")
 
-var errNoticeInDoubt = reword("a notice could not be told from a copy of another", ErrForgotten)
-
-var reportAgent = mad.Agent{Class: mad.ClassSA, ClassVersion: sa.ClassVersion, Methods: []mad.Method{mad.MethodReport}}
-
-func (a *Agent) openReports(port mad.Port) (mad.Transport, error) {
-	t, err := port.Register(reportAgent)
-	switch {
-	case errors.Is(err, ErrHeldByFrozen):
-		return nil, reword(ErrHeldByFrozen.Error(), err)
-	case isBlocked(err):
-		return nil, reword("a program that does not share this agent receives the port's Reports; end it, or give both one run directory", err)
-	case errors.Is(err, mad.ErrPortGone), errors.Is(err, mad.ErrPortDown), errors.Is(err, mad.ErrClosed), errors.Is(err, ErrSuperseded):
-		return nil, err // every request meets these, so they are an outage
-	case err != nil:
-		return nil, fmt.Errorf("%w: %w", errNoReports, mad.Cause(err))
-	}
-	a.running.Go(func() { a.reportsFailed(t, receiveReports(t, a.reported)) })
-	return t, nil
+// A receiver has the port's Reports while it has subscriptions. Agent.mu guards it.
+type receiver struct {
+	transport mad.Transport // nil while Reports are not received
+	filter    reports.Filter
+	// generation is that of the subscriptions whose Reports the filter has seen.
+	generation uint64
+	received   uint64
 }
 
-// receiveReports answers each Report and passes it on, until t fails or is closed.
-func receiveReports(t mad.Transport, reported func(Report)) error {
-	ctx := context.Background()
-	var p mad.Packet
-	for {
-		p.Data = p.Data[:0]
-		if err := t.Recv(ctx, &p); err != nil {
-			if len(p.Data) >= mad.HeaderSize {
-				continue // about one MAD only
-			}
-			return err
-		}
-		var h mad.Header
-		if h.Decode(p.Data) != nil || h.Method != mad.MethodReport || h.Attr != mad.AttrNotice || len(p.Data) < sa.DataOffset+NoticeSize {
-			continue
-		}
-		r := Report{TID: h.TID, Notice: [NoticeSize]byte(p.Data[sa.DataOffset:])}
-		h.Method, p.ReplyWithin = mad.MethodReportResp, 0
-		_ = h.Encode(p.Data)
-		_ = t.Send(ctx, &p) // if this fails, the SA asks again
-		reported(r)
+func (r *receiver) close() {
+	if r.transport != nil {
+		_ = r.transport.Close()
 	}
+	r.transport, r.filter = nil, reports.Filter{}
+}
+
+// listen makes sure that Reports are received.
+func (a *Agent) listen(generation uint64) error {
+	r := &a.receiver
+	if r.generation != generation {
+		r.generation = generation
+		r.filter.ForgetTIDs()
+	}
+	if r.transport != nil {
+		return nil
+	}
+	t, err := reports.Open(a.port)
+	switch {
+	case errors.Is(err, kind.ErrHeldByFrozen):
+		return kind.Reword(kind.ErrHeldByFrozen.Error(), err)
+	case errors.Is(err, mad.ErrMethodInUse):
+		return kind.Reword("a program that does not share this agent receives the port's Reports; end it, or give both one run directory", err)
+	case errors.Is(err, mad.ErrPortGone), errors.Is(err, mad.ErrPortDown), errors.Is(err, mad.ErrClosed), errors.Is(err, table.ErrSuperseded):
+		return err // every request meets these, so they are an outage
+	case err != nil:
+		return fmt.Errorf("%w: %w", errNoReports, mad.Cause(err))
+	}
+	r.transport = t
+	a.running.Go(func() { a.reportsFailed(t, reports.Receive(t, a.reported)) })
+	return nil
 }
 
 func (a *Agent) reportsFailed(t mad.Transport, err error) {
@@ -62,52 +61,25 @@ func (a *Agent) reportsFailed(t mad.Transport, err error) {
 		return
 	}
 	defer a.leave()
-	if a.subscriptions.transport == t {
-		a.subscriptions.closeReports()
-		a.loseAll(Inform, AsFault(fmt.Errorf("%w: %w", errNoReports, mad.Cause(err))))
+	if a.receiver.transport == t {
+		a.receiver.close()
+		a.table.LoseSubscriptions(kind.AsFault(fmt.Errorf("%w: %w", errNoReports, mad.Cause(err))))
 	}
 }
 
-func (a *Agent) reported(r Report) {
+func (a *Agent) reported(r reports.Report) {
 	var n sa.Notice
 	_ = n.Decode(r.Notice[:])
 	if !n.IsGeneric || !a.enter() {
 		return
 	}
 	defer a.leave()
-	a.stats.Reports++
-	now := a.clock.now()
-	switch a.subscriptions.sift(r, n.Trap, now) {
-	case Drop:
-		return
-	case DropWithGap:
-		a.markGap()
-		return
-	default:
-	}
-	for _, e := range a.subscriptions.listeners(n.Trap) {
-		for _, h := range e.holds.all {
-			if l := h.listener(); l != nil {
-				l.Reported(h.serial, r)
-			}
-		}
-	}
-	if key, created := createdGroup(&n); created {
-		if e := a.table.entries[key]; e != nil && e.obstacle == refusedForNow {
-			e.retryAt = min(e.retryAt, now+backoff.Between(0, a.spread)) // every waiting node hears this at once
-			a.review(e)
-		}
-	}
-}
-
-// markGap gives every subscriber a Gap. The protocol has one way to say that: a loss, and its end.
-func (a *Agent) markGap() {
-	for _, e := range a.subscriptions.byTrap {
-		for _, h := range e.holds.all {
-			if s := a.stateOf(h, e.shown); s.Status == Held {
-				h.tell(State{Status: Lost, Fault: errNoticeInDoubt})
-				h.tell(s)
-			}
-		}
+	a.receiver.received++
+	switch a.receiver.filter.Sift(r, n.Trap, a.table.Overlaps(n.Trap)) {
+	case reports.Deliver:
+		a.table.Deliver(r, &n)
+	case reports.DropWithGap:
+		a.table.DroppedInDoubt()
+	case reports.Drop:
 	}
 }

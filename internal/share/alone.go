@@ -41,8 +41,8 @@ func (s *solo) askStatus() {
 }
 
 func (s *solo) finish(ctx context.Context, patience time.Duration, progressed time.Time) error {
-	if left := s.agent.Drain(ctx, patience, progressed); left > 0 {
-		return errUndrained(ctx, left, "nothing will delete them, since this client shares no journal")
+	if left, refusal := s.agent.Drain(ctx, patience, progressed); left > 0 {
+		return errUndrained(ctx, left, refusal, "nothing will delete them, since this client shares no journal")
 	}
 	return nil
 }

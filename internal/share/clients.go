@@ -3,7 +3,7 @@ package share
 import (
 	"time"
 
-	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/agent/table"
 	"github.com/madrigal-ib/madrigal/internal/backoff"
 	"github.com/madrigal-ib/madrigal/internal/rundir"
 )
@@ -12,7 +12,7 @@ import (
 var lockPoll = backoff.Policy{First: time.Millisecond, Max: 500 * time.Millisecond}
 
 // clients is what an owner knows of the other clients' existence. owner.mu guards it.
-type clients map[agent.ClientID]*client
+type clients map[table.ClientID]*client
 
 type client struct {
 	// lock is kept open for a client that has connected or holds something, since it then outlives a deleted file.
@@ -22,7 +22,7 @@ type client struct {
 	dropped bool
 }
 
-func (cs clients) get(id agent.ClientID) *client {
+func (cs clients) get(id table.ClientID) *client {
 	if cs[id] == nil {
 		cs[id] = new(client)
 	}
@@ -42,7 +42,7 @@ func (c *client) close() {
 }
 
 // withLock shows look a client's lock. An error means that it cannot be opened, which proves nothing.
-func (o *owner) withLock(id agent.ClientID, c *client, look func(rundir.Observer)) error {
+func (o *owner) withLock(id table.ClientID, c *client, look func(rundir.Observer)) error {
 	lock := c.lock
 	if lock == nil {
 		var err error
@@ -60,7 +60,7 @@ func (o *owner) withLock(id agent.ClientID, c *client, look func(rundir.Observer
 	return nil
 }
 
-func (o *owner) watch(ids []agent.ClientID) {
+func (o *owner) watch(ids []table.ClientID) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for _, id := range ids {
@@ -102,7 +102,7 @@ func (o *owner) reap(thorough bool) (watching bool) {
 	return watching
 }
 
-func (o *owner) bury(id agent.ClientID, c *client, note string) {
+func (o *owner) bury(id table.ClientID, c *client, note string) {
 	if holds := o.agent.Drop(id); holds > 0 {
 		o.log.Info("releasing what a dead client held", "client", note, "holds", holds)
 		o.deadClients++

@@ -5,7 +5,8 @@ import (
 	"syscall"
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
-	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/agent/kind"
+	"github.com/madrigal-ib/madrigal/internal/agent/table"
 )
 
 // maxText bounds any string in a frame or in the journal. Longer text is cut.
@@ -32,16 +33,16 @@ func (b builder) text(s string) builder {
 	return append(b.u16(uint16(len(s))), s...)
 }
 
-func (b builder) wish(w agent.Wish) builder {
+func (b builder) wish(w kind.Wish) builder {
 	b = append(b.u8(uint8(w.Key.Kind)), w.Key.ID[:]...)
 	return b.u8(uint8(w.Parts)).u8(uint8(w.Flags)).text(w.Record)
 }
 
-func (b builder) state(s agent.State) builder {
+func (b builder) state(s table.State) builder {
 	return b.u8(uint8(s.Status)).flag(s.CanCreate).text(s.Record).fault(s.Fault)
 }
 
-func (b builder) fault(f *agent.Fault) builder {
+func (b builder) fault(f *kind.Fault) builder {
 	b = b.flag(f != nil)
 	if f == nil {
 		return b
@@ -54,14 +55,13 @@ type tag uint8
 
 // The values are stored, and cross the socket.
 const (
-	tagExpires tag = 1 + iota
-	tagStanding
-)
-
-// These are about replacing a record: the first in frames, and the second in lines.
-const (
-	tagRevision tag = 20 + iota
-	tagRevisions
+	tagExpires    tag = 1  // on a Changed
+	tagStanding   tag = 2  // on a line
+	tagTombstone  tag = 3  // on a line
+	tagProtection tag = 10 // on a Row
+	tagNamespace  tag = 11 // on the Welcome of an owner that takes references
+	tagRevision   tag = 20 // on a Hold or a Changed
+	tagRevisions  tag = 21 // on a line
 )
 
 // extension appends a tag, a length, and what fill appends.
@@ -73,15 +73,14 @@ func (b builder) extension(t tag, fill func(builder) builder) builder {
 	return b
 }
 
-func (b builder) standing(s agent.Standing) builder {
-	if s.Marks&agent.Known == 0 {
+func (b builder) revision(r table.Revision) builder {
+	if r == 0 {
 		return b
 	}
-	return b.extension(tagStanding, func(b builder) builder {
-		b = append(b, uint8(s.Marks), uint8(s.Kept), uint8(s.Confirmed), uint8(s.Maybe), uint8(s.LateSets), uint8(s.LateDeletes))
-		return b.u16(uint16(s.LID)).u16(uint16(s.SM)).u64(uint64(s.SetAt)).u64(uint64(s.LateUntil)).text(s.Record)
-	})
+	return b.extension(tagRevision, func(b builder) builder { return b.u64(uint64(r)) })
 }
+
+func (b builder) proposal(p table.Proposal) builder { return b.u64(uint64(p.Revision)).text(p.Record) }
 
 // A parser reads what a builder wrote. After the bytes run out it gives zeros, and says so in short.
 // Bytes left over are ignored, so that a later version can add fields at the end.
@@ -108,26 +107,26 @@ func (p *parser) u64() uint64  { return be.Uint64(p.take(8)) }
 func (p *parser) flag() bool   { return p.u8() != 0 }
 func (p *parser) text() string { return string(p.take(int(p.u16()))) }
 
-func (p *parser) wish() agent.Wish {
-	return agent.Wish{
-		Key:   agent.Key{Kind: agent.Kind(p.u8()), ID: [16]byte(p.take(16))},
-		Parts: agent.Parts(p.u8()), Flags: agent.Flags(p.u8()), Record: p.text(),
+func (p *parser) wish() kind.Wish {
+	return kind.Wish{
+		Key:   kind.Key{Kind: kind.Kind(p.u8()), ID: [16]byte(p.take(16))},
+		Parts: kind.Parts(p.u8()), Flags: kind.Flags(p.u8()), Record: p.text(),
 	}
 }
 
-func (p *parser) state() agent.State {
-	s := agent.State{Status: agent.Status(p.u8()), CanCreate: p.flag(), Record: p.text(), Fault: p.fault()}
-	if s.Status > agent.Refused || s.Status == agent.Refused && s.Fault == nil {
+func (p *parser) state() table.State {
+	s := table.State{Status: table.Status(p.u8()), CanCreate: p.flag(), Record: p.text(), Fault: p.fault()}
+	if s.Status > table.Refused || s.Status == table.Refused && s.Fault == nil {
 		p.short = true
 	}
 	return s
 }
 
-func (p *parser) fault() *agent.Fault {
+func (p *parser) fault() *kind.Fault {
 	if !p.flag() {
 		return nil
 	}
-	return &agent.Fault{
+	return &kind.Fault{
 		Text: p.text(), Causes: p.u64(), Status: mad.Status(p.u16()), Errno: syscall.Errno(p.u16()),
 		Field: p.text(), Have: p.text(), Want: p.text(),
 	}
@@ -144,15 +143,8 @@ func (p *parser) extension(t tag) *parser {
 	return new(parser)
 }
 
-func (p *parser) standing() agent.Standing {
-	s := agent.Standing{
-		Marks: agent.Marks(p.u8()), Kept: agent.Flags(p.u8()),
-		Confirmed: agent.Parts(p.u8()), Maybe: agent.Parts(p.u8()), LateSets: agent.Parts(p.u8()), LateDeletes: agent.Parts(p.u8()),
-		LID: mad.LID(p.u16()), SM: mad.LID(p.u16()),
-		SetAt: agent.WallTime(p.u64()), LateUntil: agent.WallTime(p.u64()), Record: p.text(),
-	}
-	if p.short || s.Marks&agent.Known == 0 {
-		return agent.Standing{}
-	}
-	return s
+func (p *parser) revision() table.Revision { return table.Revision(p.extension(tagRevision).u64()) }
+
+func (p *parser) proposal() table.Proposal {
+	return table.Proposal{Revision: table.Revision(p.u64()), Record: p.text()}
 }

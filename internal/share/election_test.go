@@ -10,7 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/agent/kind"
 	"github.com/madrigal-ib/madrigal/internal/rundir"
 	"github.com/madrigal-ib/madrigal/internal/testfabric"
 )
@@ -51,7 +51,7 @@ func withForbiddenFolder(t *testing.T, story func(t *testing.T, s *scene, m *Mem
 		folder.forbidden.Store(true)
 		s.memory.Wipe()
 		pass(time.Minute)
-		require.ErrorIs(t, kept.Snapshot().Fault, agent.ErrRunDir)
+		require.ErrorIs(t, kept.Snapshot().Fault, kind.ErrRunDir)
 		released.Release(t.Context())
 		story(t, s, m, func() { folder.forbidden.Store(false) })
 	})
@@ -68,7 +68,7 @@ func TestReleaseWhileTheFolderIsMissingIsCarriedOutWhenItIsBack(t *testing.T) {
 
 func TestCloseWithoutAnAgentSaysThatRecordsAreLeft(t *testing.T) {
 	withForbiddenFolder(t, func(t *testing.T, _ *scene, m *Member, _ func()) {
-		require.ErrorIs(t, m.Close(t.Context(), ClosePatience), agent.ErrRunDir)
+		require.ErrorIs(t, m.Close(t.Context(), ClosePatience), kind.ErrRunDir)
 	})
 }
 

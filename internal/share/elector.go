@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/agent/kind"
+	"github.com/madrigal-ib/madrigal/internal/agent/table"
 	"github.com/madrigal-ib/madrigal/internal/backoff"
 	"github.com/madrigal-ib/madrigal/internal/rundir"
 )
@@ -88,7 +90,7 @@ func (e *elector) run() {
 	// An owner that is closed just as its folder is deleted still writes its table down.
 	for e.ctx.Err() == nil || e.claimed != nil {
 		err := e.elect()
-		if err == nil || errors.Is(err, agent.ErrSuperseded) || e.ctx.Err() != nil {
+		if err == nil || errors.Is(err, table.ErrSuperseded) || e.ctx.Err() != nil {
 			continue
 		}
 		e.log.Warn("cannot reach the port's agent", "err", err)
@@ -282,7 +284,7 @@ type localLink struct {
 	holds *holds
 }
 
-func (l localLink) Hold(serial uint64, w agent.Wish, last agent.State) {
+func (l localLink) Hold(serial uint64, w kind.Wish, last table.State) {
 	l.owner.hold(l.Session, l.holds, serial, w, last)
 }
 

@@ -11,6 +11,8 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/sa"
 	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/agent/kind"
+	"github.com/madrigal-ib/madrigal/internal/agent/table"
 	"github.com/madrigal-ib/madrigal/internal/backoff"
 )
 
@@ -46,13 +48,13 @@ type fencedPort struct {
 
 func (p *fencedPort) Register(a mad.Agent) (mad.Transport, error) {
 	if !p.epoch.current() {
-		return nil, agent.ErrSuperseded
+		return nil, table.ErrSuperseded
 	}
 	t, err := p.Port.Register(a)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if errors.Is(err, mad.ErrMethodInUse) && (p.contested || p.epoch.predecessorLives()) {
-		return nil, fmt.Errorf("%w: %w", agent.ErrHeldByFrozen, err)
+		return nil, fmt.Errorf("%w: %w", kind.ErrHeldByFrozen, err)
 	} else if err != nil {
 		return nil, err
 	}
@@ -112,7 +114,7 @@ func (p *fencedPort) awaitGuard(ctx context.Context, s *self) (contested bool, e
 		case !errors.Is(err, mad.ErrMethodInUse):
 			return regained, err
 		case !p.epoch.current():
-			return true, agent.ErrSuperseded
+			return true, table.ErrSuperseded
 		case waited >= guardWaitOwn && s.othersAreMarked():
 			return true, nil
 		case waited >= guardWaitForeign:
@@ -172,17 +174,17 @@ func (t *fencedTransport) Close() error {
 
 // A fencedListener keeps from a holder the failures that an agent meets only because its epoch is over.
 type fencedListener struct {
-	agent.Listener
+	table.Listener
 	epoch *epoch
 }
 
-func (l fencedListener) Changed(serial uint64, s agent.State) {
+func (l fencedListener) Changed(serial uint64, s table.State) {
 	if s.Fault == nil || l.epoch.current() {
 		l.Listener.Changed(serial, s)
 	}
 }
 
-func (l fencedListener) Replaced(serial uint64, revision agent.Revision, refusal *agent.Fault) {
+func (l fencedListener) Replaced(serial uint64, revision table.Revision, refusal *kind.Fault) {
 	if refusal == nil || l.epoch.current() {
 		l.Listener.Replaced(serial, revision, refusal)
 	}

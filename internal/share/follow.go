@@ -7,8 +7,8 @@ import (
 	"os"
 	"time"
 
-	"github.com/madrigal-ib/madrigal/internal/agent"
-	"github.com/madrigal-ib/madrigal/internal/kernelref"
+	"github.com/madrigal-ib/madrigal/internal/agent/kind"
+	"github.com/madrigal-ib/madrigal/internal/agent/table"
 	"github.com/madrigal-ib/madrigal/internal/rundir"
 )
 
@@ -19,19 +19,22 @@ const (
 	secondLook = takeoverTime - firstLook
 )
 
+var errOldOwner = runDirError(fmt.Errorf("the program that runs the port's agent was built with a Madrigal that is too old to share the port "+
+	"with this one; rebuild it, or end it: %w", errors.ErrUnsupported))
+
 // A remoteLink leads to an agent in another process.
 type remoteLink struct {
 	out   *outbox
 	holds int
 }
 
-func (l *remoteLink) Hold(serial uint64, w agent.Wish, last agent.State) {
+func (l *remoteLink) Hold(serial uint64, w kind.Wish, last table.State) {
 	l.holds++
 	l.out.allow(l.holds)
 	l.out.send(&frame{verb: verbHold, serial: serial, wish: w, state: last})
 }
 
-func (l *remoteLink) Replace(serial uint64, p agent.Proposal) {
+func (l *remoteLink) Replace(serial uint64, p table.Proposal) {
 	l.out.send(&frame{verb: verbReplace, serial: serial, proposal: p})
 }
 
@@ -82,15 +85,13 @@ func (e *elector) follow(number uint64, grace time.Duration) (greeted bool, err 
 			return greeted, f.state.Fault
 		case greeted:
 			e.hear(&f, &listing)
-		case f.verb != verbWelcome || f.version < 1 || f.version > protocolVersion:
-			return false, runDirError(fmt.Errorf("the port's agent does not speak protocol %d: %w", protocolVersion, errors.ErrUnsupported))
+		case f.verb != verbWelcome || f.version != protocolVersion:
+			return false, errOldOwner
 		default:
 			greeted, e.served, e.last, e.slowStarts = true, true, number, 0
 			e.dropCarried()
 			e.vantage.owners = f.namespace
-			// An earlier release would delete behind the back of the references, and could never drop them.
-			e.usurp = e.usurp || f.version < referencesVersion && kernelref.InUse(e.kept)
-			e.holds.attach(e.linkOfVersion(&remoteLink{out: out}, f.version), nil)
+			e.holds.attach(&remoteLink{out: out}, nil)
 			defer e.holds.detach()
 		}
 		patience = firstLook
@@ -111,7 +112,7 @@ func (f *followed) keepFences(passed []rundir.Fence) {
 func (e *elector) hear(f *frame, listing *Status) {
 	switch f.verb {
 	case verbChanged:
-		f.state.Expires = f.expires.Time()
+		f.state.Expires = f.expires.time()
 		e.holds.Changed(f.serial, f.state)
 		if e.vantage.callsForTakeover(f.state) {
 			e.takeOver()
@@ -125,7 +126,7 @@ func (e *elector) hear(f *frame, listing *Status) {
 	case verbClient:
 		listing.Clients = append(listing.Clients, *f.client)
 	case verbRow:
-		listing.Rows = append(listing.Rows, agent.Row{Wish: f.wish, State: f.state, Holders: f.holders, Protection: f.shownProtection()})
+		listing.Rows = append(listing.Rows, table.Row{Wish: f.wish, State: f.state, Holders: f.holders, Protection: f.protection})
 	case verbStatusEnd:
 		listing.Stats = *f.stats
 		e.holds.listed(*listing)

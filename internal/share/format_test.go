@@ -17,6 +17,9 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/sa"
 	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/agent/kind"
+	"github.com/madrigal-ib/madrigal/internal/agent/reports"
+	"github.com/madrigal-ib/madrigal/internal/agent/table"
 	"github.com/madrigal-ib/madrigal/internal/rundir"
 )
 
@@ -36,33 +39,46 @@ func sample(t testing.TB, name string) (pieces [][]byte) {
 	return pieces
 }
 
-func groupWish(t testing.TB, n int) agent.Wish {
+func groupWish(t testing.TB, n int) kind.Wish {
 	t.Helper()
 	mgid := mad.GID{0xff, 0x12, 0x12, 0x34, 0xff, 0xff, 13: byte(n >> 16), byte(n >> 8), byte(n)}
-	w, err := agent.GroupWish(mgid, sa.FullMember, agent.Create, &sa.MCMemberRecord{QKey: 0x1234})
+	w, err := kind.GroupWish(mgid, sa.FullMember, kind.Create, &sa.MCMemberRecord{QKey: 0x1234})
 	require.NoError(t, err)
 	return w
 }
 
-func sampleLines(t testing.TB) []agent.Line {
+// firstLines are those of journal1.hex, which have no standing.
+func firstLines(t testing.TB) []table.Line {
 	t.Helper()
 	group := groupWish(t, 1)
-	service, err := agent.ServiceWish(sa.ServiceRecord{ID: 0x1000, Name: "metadata", PKey: 0xffff, Lease: 300})
+	service, err := kind.ServiceWish(sa.ServiceRecord{ID: 0x1000, Name: "metadata", PKey: 0xffff, Lease: 300})
 	require.NoError(t, err)
-	return []agent.Line{
-		{Op: agent.OpHold, Client: 0x1122334455667788, Serial: 1, Wish: group},
-		{Op: agent.OpHold, Client: 0x1122334455667788, Serial: 2, Wish: service},
-		{Op: agent.OpHold, Client: 0x99, Serial: 1, Wish: agent.InformWish(64)},
-		{Op: agent.OpRelease, Client: 0x1122334455667788, Serial: 1, Wish: agent.Wish{Key: group.Key}},
-		{Op: agent.OpClear, Wish: agent.Wish{Key: group.Key}},
-		{Op: agent.OpResidue, Wish: agent.Wish{Key: groupWish(t, 2).Key, Parts: 9, Flags: agent.LeaveIPoIB}},
+	return []table.Line{
+		{Op: table.OpHold, Client: 0x1122334455667788, Serial: 1, Wish: group},
+		{Op: table.OpHold, Client: 0x1122334455667788, Serial: 2, Wish: service},
+		{Op: table.OpHold, Client: 0x99, Serial: 1, Wish: kind.InformWish(64)},
+		{Op: table.OpRelease, Client: 0x1122334455667788, Serial: 1, Wish: kind.Wish{Key: group.Key}},
+		{Op: table.OpClear, Wish: kind.Wish{Key: group.Key}},
+		{Op: table.OpResidue, Wish: kind.Wish{Key: groupWish(t, 2).Key, Parts: 9, Flags: kind.LeaveIPoIB}},
 	}
+}
+
+// sampleLines are the same steps as this version writes them.
+func sampleLines(t testing.TB) []table.Line {
+	t.Helper()
+	lines := firstLines(t)
+	for i := range lines {
+		if l := &lines[i]; l.Op != table.OpClear {
+			l.Standing.Maybe = max(l.Wish.Parts, 1)
+		}
+	}
+	return lines
 }
 
 func sampleFrames(t testing.TB) []frame {
 	t.Helper()
-	fault := &agent.Fault{Text: "no", Causes: 1 << 3, Status: 0x200, Errno: 28, Field: "QKey", Have: "1", Want: "2"}
-	held := agent.State{Status: agent.Held, CanCreate: true, Record: "record"}
+	fault := &kind.Fault{Text: "no", Causes: 1 << 3, Status: 0x200, Errno: 28, Field: "QKey", Have: "1", Want: "2"}
+	held := table.State{Status: table.Held, CanCreate: true, Record: "record"}
 	stats := &Stats{Epoch: 1, DeadClients: 8, DeadHolds: 9, Warning: "full", Stats: agent.Stats{
 		Requests: 2, Sent: 3, Timeouts: 4, Probes: 5, Recoveries: 6, Reports: 7, Entries: 10, ProbeInterval: time.Second, NoEvents: "none",
 	}}
@@ -73,18 +89,18 @@ func sampleFrames(t testing.TB) []frame {
 		{verb: verbRelease, serial: 7},
 		{verb: verbStatus},
 		{verb: verbWelcome, version: 1},
-		{verb: verbRefuse, state: agent.State{Fault: fault}},
+		{verb: verbRefuse, state: table.State{Fault: fault}},
 		{verb: verbBeat, stats: stats},
-		{verb: verbChanged, serial: 7, state: agent.State{Status: agent.Refused, Fault: fault}},
+		{verb: verbChanged, serial: 7, state: table.State{Status: table.Refused, Fault: fault}},
 		{verb: verbReleased, serial: 7},
-		{verb: verbReported, serial: 8, report: agent.Report{TID: 9, Notice: [agent.NoticeSize]byte{0x83, 79: 1}}},
+		{verb: verbReported, serial: 8, report: reports.Report{TID: 9, Notice: [reports.NoticeSize]byte{0x83, 79: 1}}},
 		{verb: verbClient, client: &Client{ID: 0x99, Presence: Away, Note: "12 ibsa"}},
-		{verb: verbRow, wish: agent.InformWish(64), state: held, holders: []agent.ClientID{1, 2}},
+		{verb: verbRow, wish: kind.InformWish(64), state: held, holders: []table.ClientID{1, 2}},
 		{verb: verbStatusEnd, stats: stats},
 	}
 }
 
-func journalOf(lines ...agent.Line) []byte {
+func journalOf(lines ...table.Line) []byte {
 	data := appendJournalHeader(nil)
 	for _, l := range lines {
 		data = appendLine(data, l)
@@ -92,14 +108,16 @@ func journalOf(lines ...agent.Line) []byte {
 	return data
 }
 
-func TestProtocol1IsReadAndWrittenAsStored(t *testing.T) {
+func TestFramesAreReadAndWrittenAsStored(t *testing.T) {
 	stored, frames := sample(t, "protocol1.hex"), sampleFrames(t)
 	require.Len(t, stored, len(frames))
 	for i, want := range frames {
 		var got frame
 		require.NoError(t, got.parse(stored[i][2:]))
 		require.Equal(t, want, got)
-		require.Equal(t, stored[i], want.appendTo(nil))
+		if want.verb != verbRow { // which now always has its protection
+			require.Equal(t, stored[i], want.appendTo(nil))
+		}
 
 		require.NoError(t, got.parse(append(stored[i][2:], "a later version's field"...)))
 		require.Equal(t, want, got)
@@ -109,20 +127,43 @@ func TestProtocol1IsReadAndWrittenAsStored(t *testing.T) {
 	}
 }
 
-func TestJournal1IsReadAndWrittenAsStored(t *testing.T) {
-	stored := slices.Concat(sample(t, "journal1.hex")...)
-	h, err := parseJournal(stored)
+// requireStored checks what a stored line says, before it is upgraded.
+func requireStored(t *testing.T, want storedLine, line []byte) {
+	t.Helper()
+	got, understood := parseLine(wholeLine(line)[2 : len(line)-4])
+	require.True(t, understood)
+	require.Equal(t, want, got)
+}
+
+func TestJournal1IsReadAsStored(t *testing.T) {
+	stored := sample(t, "journal1.hex")
+	require.Equal(t, journalOf(), stored[0])
+	require.Len(t, stored, 1+len(firstLines(t)))
+	for i, want := range firstLines(t) {
+		requireStored(t, storedLine{Line: want}, stored[1+i])
+	}
+}
+
+func TestLineIsReadAndWrittenAsStored(t *testing.T) {
+	line := table.Line{Op: table.OpHold, Client: 1, Serial: 2, Wish: kind.InformWish(64), Granted: true, Standing: table.Standing{
+		Summary: table.Summary{
+			Kept: kind.LeaveIPoIB, Confirmed: 1, Maybe: 2, LateSets: 3, LateUndo: 4, Referenced: true, Revivals: 2, SM: 6, SettleAt: 8, GoneAt: 9,
+		},
+		LID: 5, SetAt: 7, Record: "record", Revision: 10, Proposal: table.Proposal{Revision: 11, Record: "next"},
+	}}
+	stored := sample(t, "line.hex")[0]
+	require.Equal(t, stored, appendLine(nil, line))
+	h, err := parseJournal(append(journalOf(), stored...))
 	require.NoError(t, err)
-	require.Equal(t, history{lines: sampleLines(t)}, h)
-	require.Equal(t, stored, journalOf(sampleLines(t)...))
+	require.Equal(t, []table.Line{line}, h.lines)
 }
 
 func TestExtensionsAreReadAndWrittenAsStored(t *testing.T) {
-	held, wish := agent.State{Status: agent.Held}, agent.InformWish(64)
+	held, wish := table.State{Status: table.Held}, kind.InformWish(64)
 	frames := []frame{
 		{verb: verbWelcome, version: 2, namespace: 5},
 		{verb: verbChanged, serial: 7, state: held, expires: 9},
-		{verb: verbRow, wish: wish, state: held, holders: []agent.ClientID{1}, protection: &agent.Protection{WhyNot: "why"}},
+		{verb: verbRow, wish: wish, state: held, holders: []table.ClientID{1}, protection: table.Protection{WhyNot: "why"}},
 	}
 	stored := sample(t, "extensions.hex")
 	require.Len(t, stored, len(frames)+1)
@@ -133,14 +174,10 @@ func TestExtensionsAreReadAndWrittenAsStored(t *testing.T) {
 		require.Equal(t, stored[i], want.appendTo(nil))
 	}
 
-	line := agent.Line{Op: agent.OpResidue, Wish: wish, Standing: agent.Standing{
-		Marks: agent.Known | agent.Granted | agent.Unproven | agent.Leftover | agent.Referenced | agent.Unanswered | agent.OtherValues,
-		Kept:  agent.LeaveIPoIB, Confirmed: 1, Maybe: 2, LateSets: 3, LateDeletes: 4, LID: 5, SM: 6, SetAt: 7, LateUntil: 8, Record: "record",
-	}}
-	require.Equal(t, stored[len(frames)], appendLine(nil, line))
-	h, err := parseJournal(journalOf(line))
-	require.NoError(t, err)
-	require.Equal(t, []agent.Line{line}, h.lines)
+	requireStored(t, storedLine{marks: 0x7f, Line: table.Line{Op: table.OpResidue, Wish: wish, Granted: true, Standing: table.Standing{
+		Summary: table.Summary{Kept: kind.LeaveIPoIB, Confirmed: 1, Maybe: 2, LateSets: 3, LateUndo: 4, Referenced: true, SM: 6, SettleAt: 8},
+		LID:     5, SetAt: 7, Record: "record",
+	}}}, stored[len(frames)])
 }
 
 func TestClientIDOfASecretNeverChanges(t *testing.T) {
@@ -193,6 +230,7 @@ func FuzzJournal(f *testing.F) {
 	stored := slices.Concat(sample(f, "journal1.hex")...)
 	f.Add(stored, []byte{})
 	f.Add(stored[:100], []byte{0xff})
+	f.Add(slices.Concat(sample(f, "journal-ffced86.hex")...), sample(f, "line.hex")[0][2:])
 	extended := sample(f, "extensions.hex")
 	for _, line := range slices.Concat(sample(f, "journal1.hex")[1:], sample(f, "protocol2.hex")[len(replacingFrames()):], extended[len(extended)-1:]) {
 		f.Add(journalOf(), line[2:len(line)-4])

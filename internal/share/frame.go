@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/agent/kind"
+	"github.com/madrigal-ib/madrigal/internal/agent/reports"
+	"github.com/madrigal-ib/madrigal/internal/agent/table"
 	"github.com/madrigal-ib/madrigal/internal/rundir"
 )
 
@@ -50,19 +52,19 @@ const (
 type frame struct {
 	verb       verb
 	serial     uint64
-	wish       agent.Wish
-	state      agent.State
-	expires    agent.WallTime // stands for state.Expires
-	report     agent.Report
+	wish       kind.Wish
+	state      table.State
+	expires    wallTime // stands for state.Expires
+	report     reports.Report
 	version    uint16
 	secret     secret
 	stats      *Stats
 	client     *Client
-	holders    []agent.ClientID
-	proposal   agent.Proposal
-	protection *agent.Protection
+	holders    []table.ClientID
+	proposal   table.Proposal
+	protection table.Protection
 	namespace  uint64
-	deletion   *agent.Deletion
+	deletion   *deletion
 }
 
 // appendTo adds the frame, behind its length.
@@ -138,15 +140,15 @@ func (f *frame) parse(body []byte) error {
 	case verbReplace:
 		f.serial, f.proposal = p.u64(), p.proposal()
 	case verbReplaced:
-		f.serial, f.proposal.Revision, f.state.Fault = p.u64(), agent.Revision(p.u64()), p.fault()
+		f.serial, f.proposal.Revision, f.state.Fault = p.u64(), table.Revision(p.u64()), p.fault()
 	case verbChanged:
 		f.serial, f.state = p.u64(), p.state()
 		f.state.Revision = p.revision()
-		f.expires = agent.WallTime(p.extension(tagExpires).u64())
+		f.expires = wallTime(p.extension(tagExpires).u64())
 	case verbRelease, verbReleased:
 		f.serial = p.u64()
 	case verbReported:
-		f.serial, f.report.TID, f.report.Notice = p.u64(), p.u64(), [agent.NoticeSize]byte(p.take(agent.NoticeSize))
+		f.serial, f.report.TID, f.report.Notice = p.u64(), p.u64(), [reports.NoticeSize]byte(p.take(reports.NoticeSize))
 	case verbBeat, verbStatusEnd:
 		f.stats = new(Stats)
 		for _, n := range f.stats.counters() {
@@ -155,11 +157,11 @@ func (f *frame) parse(body []byte) error {
 		f.stats.Entries, f.stats.ProbeInterval = int(p.u64()), time.Duration(p.u64())
 		f.stats.NoEvents, f.stats.Warning = p.text(), p.text()
 	case verbClient:
-		f.client = &Client{ID: agent.ClientID(p.u64()), Presence: Presence(p.u8()), Note: p.text()}
+		f.client = &Client{ID: table.ClientID(p.u64()), Presence: Presence(p.u8()), Note: p.text()}
 	case verbRow:
 		f.wish, f.state = p.wish(), p.state()
 		for n := p.u16(); n > 0 && !p.short; n-- {
-			f.holders = append(f.holders, agent.ClientID(p.u64()))
+			f.holders = append(f.holders, table.ClientID(p.u64()))
 		}
 		f.protection = p.extension(tagProtection).protection()
 	case verbDeleted:

@@ -6,6 +6,8 @@ import (
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/agent/kind"
+	"github.com/madrigal-ib/madrigal/internal/agent/table"
 )
 
 // A Handle is one reference to a hold. holds.mu guards it. The zero Handle is released.
@@ -20,13 +22,13 @@ type Handle struct {
 
 // A Snapshot is a handle's state at one moment.
 type Snapshot struct {
-	agent.State
+	table.State
 	// Restores counts the returns to Held since the grant, and Earlier is the Record before the last of them.
 	Restores uint32
 	Earlier  string
 	Released bool
 	// Refusal is why a replacement that no caller waited for was not made.
-	Refusal *agent.Fault
+	Refusal *kind.Fault
 }
 
 // Release always takes effect. It waits a moment for the SA, so that in the usual case the record is gone on return.
@@ -53,7 +55,7 @@ func (h *Handle) release() (done chan struct{}) {
 		h.hold.feed.remove(h.inbox)
 	}
 	h.hold.refs--
-	if h.hold.refs == 0 && h.hold.state.Status != agent.Refused {
+	if h.hold.refs == 0 && h.hold.state.Status != table.Refused {
 		done = t.retire(h.hold)
 	}
 	t.mu.Unlock()

@@ -4,15 +4,16 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/agent/kind"
+	"github.com/madrigal-ib/madrigal/internal/agent/table"
 )
 
 // A hold is one wish at the agent, shared by handles. holds.mu guards it.
 type hold struct {
 	next   *hold // with the same key
 	serial uint64
-	wish   agent.Wish
-	state  agent.State
+	wish   kind.Wish
+	state  table.State
 	refs   int32
 	// restores counts the returns to Held, and earlier is the record before the last.
 	restores uint32
@@ -36,21 +37,21 @@ func (h *hold) wake() {
 	}
 }
 
-func (h *hold) change(s agent.State) {
+func (h *hold) change(s table.State) {
 	was := h.state
 	switch {
 	case !was.Established():
-	case s.Status == agent.Pending:
+	case s.Status == table.Pending:
 		return
-	case s.Status == agent.Refused:
-		s.Status = agent.Failed
-	case s.Status == agent.Held && (was.Status != agent.Held || was.Record != s.Record):
+	case s.Status == table.Refused:
+		s.Status = table.Failed
+	case s.Status == table.Held && (was.Status != table.Held || was.Record != s.Record):
 		h.restores++
 		h.earlier = was.Record
 	}
 	s.Record, s.Revision = cmp.Or(s.Record, was.Record), cmp.Or(s.Revision, was.Revision)
 	h.state = s
-	if s.Status == agent.Held {
+	if s.Status == table.Held {
 		h.feed.resume()
 	} else if s.Established() {
 		h.feed.forgetReports()
@@ -70,12 +71,12 @@ func (h *hold) interrupt() {
 // checkLease runs before anyone sees the state, since the agent may be stopped. It returns the time that is left, or 0
 // if no lease is running.
 func (h *hold) checkLease() time.Duration {
-	if h.state.Status != agent.Held || h.state.Expires.IsZero() {
+	if h.state.Status != table.Held || h.state.Expires.IsZero() {
 		return 0
 	}
 	left := time.Until(h.state.Expires)
 	if left <= 0 {
-		h.change(agent.State{Status: agent.Lost, Fault: agent.ErrLeaseExpired})
+		h.change(table.State{Status: table.Lost, Fault: kind.ErrLeaseExpired})
 	}
 	return max(left, 0)
 }

@@ -11,6 +11,8 @@ import (
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/agent/kind"
+	"github.com/madrigal-ib/madrigal/internal/agent/table"
 )
 
 const (
@@ -32,7 +34,7 @@ type holds struct {
 	link   link
 
 	mu         sync.Mutex // guards the rest, and all holds, handles and inboxes
-	byKey      map[agent.Key]*hold
+	byKey      map[kind.Key]*hold
 	bySerial   map[uint64]*hold
 	nextSerial uint64
 	handles    int
@@ -51,13 +53,13 @@ type holds struct {
 func newHolds() *holds {
 	return &holds{
 		needed: make(chan struct{}, 1),
-		byKey:  map[agent.Key]*hold{}, bySerial: map[uint64]*hold{}, releasing: map[uint64]chan struct{}{},
+		byKey:  map[kind.Key]*hold{}, bySerial: map[uint64]*hold{}, releasing: map[uint64]chan struct{}{},
 		replacing: map[*hold]*replacing{},
 	}
 }
 
 // Acquire returns a handle once the SA has what w asks for. A subscription's notices go to inbox from before then.
-func (t *holds) Acquire(ctx context.Context, w agent.Wish, handle *Handle, inbox *Inbox) error {
+func (t *holds) Acquire(ctx context.Context, w kind.Wish, handle *Handle, inbox *Inbox) error {
 	err := t.acquire(ctx, w, handle, inbox)
 	if !t.refusedByIdleOwner(err) {
 		return err
@@ -75,7 +77,7 @@ func (t *holds) Acquire(ctx context.Context, w agent.Wish, handle *Handle, inbox
 
 // refusedByIdleOwner tells an owner's refusal, which comes at once, from a failed election, which has waited already.
 func (t *holds) refusedByIdleOwner(err error) bool {
-	if !errors.Is(err, agent.ErrForeignAgent) {
+	if !errors.Is(err, kind.ErrForeignAgent) {
 		return false
 	}
 	t.mu.Lock()
@@ -83,7 +85,7 @@ func (t *holds) refusedByIdleOwner(err error) bool {
 	return t.attached
 }
 
-func (t *holds) acquire(ctx context.Context, w agent.Wish, handle *Handle, inbox *Inbox) error {
+func (t *holds) acquire(ctx context.Context, w kind.Wish, handle *Handle, inbox *Inbox) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -95,7 +97,7 @@ func (t *holds) acquire(ctx context.Context, w agent.Wish, handle *Handle, inbox
 		err = t.addHold(w, handle)
 		t.mu.Lock()
 	}
-	if err == nil && handle.hold.state.Status != agent.Held {
+	if err == nil && handle.hold.state.Status != table.Held {
 		err = t.awaitGrant(ctx, handle.hold)
 	}
 	if err == nil {
@@ -110,20 +112,20 @@ func (t *holds) acquire(ctx context.Context, w agent.Wish, handle *Handle, inbox
 
 // share gives the handle an existing hold if one serves. A hold that is lost does not: a newcomer must learn what
 // the SA says now, as it would in another process.
-func (t *holds) share(w agent.Wish, handle *Handle) error {
+func (t *holds) share(w kind.Wish, handle *Handle) error {
 	if t.closed {
 		return mad.ErrClosed
 	}
 	for h := t.byKey[w.Key]; h != nil; h = h.next {
 		h.checkLease()
-		if h.state.Status == agent.Lost || h.state.Status == agent.Failed {
+		if h.state.Status == table.Lost || h.state.Status == table.Failed {
 			continue
 		}
 		if h.restores == 0 && w == h.wish { // the agent checked this very wish against this very record
 			t.refer(handle, h)
 			break
 		}
-		if serves, err := w.ServedBy(h.wish, h.state); err != nil {
+		if serves, err := h.state.Serves(h.wish, w); err != nil {
 			return err
 		} else if serves {
 			t.refer(handle, h)
@@ -142,7 +144,7 @@ func (t *holds) refer(handle *Handle, h *hold) {
 	}
 }
 
-func (t *holds) addHold(w agent.Wish, handle *Handle) error {
+func (t *holds) addHold(w kind.Wish, handle *Handle) error {
 	t.sendMu.Lock()
 	defer t.sendMu.Unlock()
 	t.mu.Lock()
@@ -157,7 +159,7 @@ func (t *holds) addHold(w agent.Wish, handle *Handle) error {
 		h.feed = new(feed)
 	}
 	if w.Key.Replaceable() {
-		h.state.Revision = agent.FirstRevision
+		h.state.Revision = table.FirstRevision
 	}
 	first := h.state
 	t.byKey[w.Key], t.bySerial[h.serial] = h, h
@@ -174,13 +176,13 @@ func (t *holds) addHold(w agent.Wish, handle *Handle) error {
 // awaitGrant is called, and returns, with mu held.
 func (t *holds) awaitGrant(ctx context.Context, h *hold) error {
 	_, hasDeadline := ctx.Deadline()
-	givesUp, giveUpAt := !hasDeadline && h.wish.Flags&agent.Wait == 0, time.Now().Add(OutagePatience)
+	givesUp, giveUpAt := !hasDeadline && h.wish.Flags&kind.Wait == 0, time.Now().Add(OutagePatience)
 	for {
 		obstacle, patience := h.state.Fault, time.Duration(0)
 		switch {
 		case t.closed:
 			return mad.ErrClosed
-		case h.state.Status == agent.Refused:
+		case h.state.Status == table.Refused:
 			return obstacle
 		case h.state.Established():
 			return nil

@@ -6,6 +6,8 @@ import (
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/agent/kind"
+	"github.com/madrigal-ib/madrigal/internal/agent/table"
 )
 
 // An owner whose agent keeps nothing is idle: it lets go of the guard, so that it keeps no other run directory off the
@@ -37,14 +39,14 @@ func (o *owner) keepsNothing() bool {
 }
 
 // hold passes a hold to the agent, or refuses it if another run directory has taken the port while this owner was idle.
-func (o *owner) hold(s *agent.Session, l agent.Listener, serial uint64, w agent.Wish, last agent.State) {
+func (o *owner) hold(s *agent.Session, l table.Listener, serial uint64, w kind.Wish, last table.State) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.idle && w.Key != o.unguarded && o.ctx.Err() == nil && o.epoch.current() {
 		// Any other failure, such as an unplugged device, is the agent's to report. The guard is then taken at a beat.
 		if _, err := o.port.takeGuard(); errors.Is(err, mad.ErrMethodInUse) && !o.epoch.predecessorLives() {
 			o.port.closeGuard() // it is another directory's, and so not contested
-			l.Changed(serial, agent.State{Status: agent.Refused, Fault: agent.AsFault(foreignAgentError(o.self))})
+			l.Changed(serial, table.State{Status: table.Refused, Fault: kind.AsFault(foreignAgentError(o.self))})
 			return
 		}
 		o.idle = false
@@ -54,5 +56,5 @@ func (o *owner) hold(s *agent.Session, l agent.Listener, serial uint64, w agent.
 
 func foreignAgentError(s *self) error {
 	return fmt.Errorf("%w than %s; give all processes on the port the same one (in containers, mount it from the host)",
-		agent.ErrForeignAgent, s.folder.Path())
+		kind.ErrForeignAgent, s.folder.Path())
 }

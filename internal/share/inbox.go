@@ -6,6 +6,7 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/sa"
 	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/agent/reports"
 )
 
 // An Event is a notice, or a Gap where some may be missing.
@@ -77,9 +78,8 @@ type feed struct {
 	inboxes map[*Inbox]struct{}
 	// interrupted lasts from when Reports may stop until they are known to flow; unmarked, until a Gap has said so.
 	interrupted, unmarked bool
-	// The agent removes the port's copies, but a new one has not seen the last Reports, and the first release passed
-	// repeats on.
-	repeats agent.Repeats
+	// The agent removes the port's copies, but a new one has not seen the last Reports.
+	repeats reports.Repeats
 }
 
 func (f *feed) add(in *Inbox) {
@@ -127,16 +127,16 @@ func (f *feed) markGap() {
 // forgetReports is for a new SM, which counts its TIDs from the start.
 func (f *feed) forgetReports() {
 	if f != nil {
-		f.repeats = agent.Repeats{}
+		f.repeats = reports.Repeats{}
 	}
 }
 
-func (f *feed) deliver(r agent.Report) {
+func (f *feed) deliver(r reports.Report) {
 	fate := f.repeats.Sift(r)
-	if fate == agent.DropWithGap || fate == agent.Deliver && f.unmarked {
+	if fate == reports.DropWithGap || fate == reports.Deliver && f.unmarked {
 		f.markGap()
 	}
-	if fate != agent.Deliver {
+	if fate != reports.Deliver {
 		return
 	}
 	var e Event

@@ -8,7 +8,8 @@ import (
 	"iter"
 	"time"
 
-	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/agent/kind"
+	"github.com/madrigal-ib/madrigal/internal/agent/table"
 	"github.com/madrigal-ib/madrigal/internal/rundir"
 )
 
@@ -21,7 +22,7 @@ const (
 	rewriteGap = 100 * time.Millisecond
 )
 
-// A journal is one epoch's agent.Ledger. The agent's lock guards it.
+// A journal is one epoch's table.Ledger. The agent's lock guards it.
 //
 // It is never synced to disk: it has to outlive processes, not the host, whose restart takes the link down.
 type journal struct {
@@ -72,7 +73,7 @@ func readHistory(folder rundir.Folder) (h history, found bool, err error) {
 }
 
 // Write appends, and then checks the epoch. If that is still ours, any successor will read the line.
-func (j *journal) Write(line agent.Line, all iter.Seq[agent.Line], live int) error {
+func (j *journal) Write(line table.Line, all iter.Seq[table.Line], live int) error {
 	if j.file == nil || j.lines > 2*live+journalSlack {
 		if err := j.Rewrite(all); err != nil && j.file == nil {
 			return err
@@ -82,24 +83,24 @@ func (j *journal) Write(line agent.Line, all iter.Seq[agent.Line], live int) err
 	if err := j.flush(); err != nil {
 		return err
 	}
-	if line.Op != agent.OpClear && !j.epoch.current() { // nothing is acknowledged or sent on the strength of a clear
-		return agent.ErrSuperseded
+	if line.Op != table.OpClear && !j.epoch.current() { // nothing is acknowledged or sent on the strength of a clear
+		return table.ErrSuperseded
 	}
 	return nil
 }
 
-// Note implements agent.Ledger. The line is written by the next beat.
-func (j *journal) Note(line agent.Line) {
+// Note implements table.Ledger. The line is written by the next beat.
+func (j *journal) Note(line table.Line) {
 	if j.file == nil {
 		return // the next write starts afresh
 	}
 	j.add(line)
-	if len(j.unwritten) >= maxUnwritten && !line.Revisions.Renews {
+	if len(j.unwritten) >= maxUnwritten {
 		_ = j.flush()
 	}
 }
 
-func (j *journal) add(line agent.Line) {
+func (j *journal) add(line table.Line) {
 	j.unwritten = appendLine(j.unwritten, line)
 	j.lines++
 }
@@ -119,25 +120,25 @@ func (j *journal) flush() error {
 
 func (j *journal) fail(err error) error {
 	if !j.epoch.current() {
-		return agent.ErrSuperseded
+		return table.ErrSuperseded
 	}
 	j.failedAt = time.Now()
-	j.failure = fmt.Errorf("%w: writing the journal in %s: %w; free some space there", agent.ErrRunDir, j.folder.Path(), err)
+	j.failure = fmt.Errorf("%w: writing the journal in %s: %w; free some space there", kind.ErrRunDir, j.folder.Path(), err)
 	return j.failure
 }
 
 // mend makes sure that the journal has everything.
-func (j *journal) mend(all iter.Seq[agent.Line]) error {
+func (j *journal) mend(all iter.Seq[table.Line]) error {
 	if j.file != nil {
 		return j.flush()
 	}
 	return j.Rewrite(all)
 }
 
-// Rewrite implements agent.Ledger. If it fails, the file that is there stays in use.
-func (j *journal) Rewrite(all iter.Seq[agent.Line]) error {
+// Rewrite starts afresh. If it fails, the file that is there stays in use.
+func (j *journal) Rewrite(all iter.Seq[table.Line]) error {
 	if !j.epoch.current() {
-		return agent.ErrSuperseded
+		return table.ErrSuperseded
 	}
 	if j.failure != nil && time.Since(j.failedAt) < rewriteGap {
 		return j.failure

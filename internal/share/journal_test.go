@@ -10,7 +10,8 @@ import (
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/sa"
-	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/agent/kind"
+	"github.com/madrigal-ib/madrigal/internal/agent/table"
 )
 
 func TestJournalTornAtAnyByteKeepsEveryWholeLine(t *testing.T) {
@@ -85,7 +86,7 @@ func TestJournalOfANewerFormatIsRefusedAndLeftAlone(t *testing.T) {
 		data := []byte(journalMagic + "\x00\x02 anything")
 		s.write("journal.4", data)
 		err := s.join().Acquire(t.Context(), groupWish(t, 1), new(Handle), nil)
-		require.ErrorIs(t, err, agent.ErrRunDir)
+		require.ErrorIs(t, err, kind.ErrRunDir)
 		require.ErrorContains(t, err, "upgrade")
 		require.Equal(t, data, s.read("journal.4"))
 	})
@@ -93,7 +94,7 @@ func TestJournalOfANewerFormatIsRefusedAndLeftAlone(t *testing.T) {
 
 func TestLinesOfANewerVersionAreHandedOnWithTheProofOfTheirClientsDeath(t *testing.T) {
 	stage(t, func(t *testing.T, s *scene) {
-		foreign := appendLine(nil, agent.Line{Op: agent.OpHold, Client: 7, Serial: 1, Wish: agent.Wish{Key: agent.Key{Kind: 200}}})
+		foreign := appendLine(nil, table.Line{Op: table.OpHold, Client: 7, Serial: 1, Wish: kind.Wish{Key: kind.Key{Kind: 200}}})
 		foreign = append(foreign, sealed([]byte{99})...)
 		s.write("journal.1", append(journalOf(), foreign...))
 		s.write(clientFile(7), nil)

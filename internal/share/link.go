@@ -10,22 +10,26 @@ import (
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/agent/kind"
+	"github.com/madrigal-ib/madrigal/internal/agent/reports"
+	"github.com/madrigal-ib/madrigal/internal/agent/table"
 )
 
 // A link leads from a table of holds to the agent, in this process or another. The answers come to the table, which is
-// an agent.Listener.
+// an table.Listener.
 type link interface {
-	Hold(serial uint64, w agent.Wish, last agent.State)
+	Hold(serial uint64, w kind.Wish, last table.State)
 	Synced()
 	Release(serial uint64)
-	Replace(serial uint64, p agent.Proposal)
+	Replace(serial uint64, p table.Proposal)
+	Deleted(d agent.Deletion)
 	askStatus()
 }
 
 // A localAgent is what more can be asked of an agent in this process.
 type localAgent interface {
 	stats() Stats
-	// finish deletes what nobody holds. It returns agent.ErrSuperseded if another agent must.
+	// finish deletes what nobody holds. It returns table.ErrSuperseded if another agent must.
 	finish(ctx context.Context, patience time.Duration, progressed time.Time) error
 }
 
@@ -33,8 +37,8 @@ type localAgent interface {
 func (t *holds) attach(l link, local localAgent) {
 	type claim struct {
 		serial uint64
-		wish   agent.Wish
-		last   agent.State
+		wish   kind.Wish
+		last   table.State
 	}
 	var granted, asking []claim
 	t.sendMu.Lock()
@@ -55,19 +59,19 @@ func (t *holds) attach(l link, local localAgent) {
 	releases := slices.Collect(maps.Keys(t.releasing))
 	t.mu.Unlock()
 
-	// What was granted goes first, so that no release can cost it its record. What is new goes last, in the order
-	// of asking, so that it does not conflict with what was released before it.
+	// What was granted goes first, so that no release can cost it its record. What is new goes last, in the order of
+	// asking. By then Synced has ended every hold that was released before, so none of those can conflict with it.
 	for _, c := range granted {
 		l.Hold(c.serial, c.wish, c.last)
 	}
 	for _, serial := range releases {
 		l.Release(serial)
 	}
+	l.Synced()
 	slices.SortFunc(asking, func(a, b claim) int { return cmp.Compare(a.serial, b.serial) })
 	for _, c := range asking {
 		l.Hold(c.serial, c.wish, c.last)
 	}
-	l.Synced()
 	t.repeatReplacements(l)
 	t.askForListings()
 }
@@ -95,8 +99,8 @@ func (t *holds) localAgent() (local localAgent, owes bool) {
 	return t.local, t.owes
 }
 
-// Changed implements agent.Listener.
-func (t *holds) Changed(serial uint64, s agent.State) {
+// Changed implements table.Listener.
+func (t *holds) Changed(serial uint64, s table.State) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if h := t.bySerial[serial]; h != nil {
@@ -104,8 +108,8 @@ func (t *holds) Changed(serial uint64, s agent.State) {
 	}
 }
 
-func (t *holds) change(h *hold, s agent.State) {
-	if !h.state.Established() && s.Status == agent.Refused {
+func (t *holds) change(h *hold, s table.State) {
+	if !h.state.Established() && s.Status == table.Refused {
 		t.remove(h)
 	}
 	if s.Revision != 0 {
@@ -114,7 +118,7 @@ func (t *holds) change(h *hold, s agent.State) {
 	h.change(s)
 }
 
-// Released implements agent.Listener. An agent of this process can still speak between detach and its end. That is
+// Released implements table.Listener. An agent of this process can still speak between detach and its end. That is
 // ignored, so that the next agent is asked and Close waits for its answer.
 func (t *holds) Released(serial uint64) {
 	t.mu.Lock()
@@ -125,8 +129,8 @@ func (t *holds) Released(serial uint64) {
 	}
 }
 
-// Reported implements agent.Listener.
-func (t *holds) Reported(serial uint64, r agent.Report) {
+// Reported implements table.Listener.
+func (t *holds) Reported(serial uint64, r reports.Report) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if h := t.bySerial[serial]; h != nil && h.feed != nil {
@@ -136,7 +140,7 @@ func (t *holds) Reported(serial uint64, r agent.Report) {
 
 // fail tells everyone that there is no agent to be had, and reports whether there is still a reason to find one.
 func (t *holds) fail(err error) bool {
-	why := agent.AsFault(err)
+	why := kind.AsFault(err)
 	unplugged := errors.Is(err, mad.ErrPortGone) // an outage to wait out, as it is for a running agent
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -144,12 +148,12 @@ func (t *holds) fail(err error) bool {
 	for _, h := range t.bySerial {
 		switch s := h.state; {
 		case !s.Established() && !unplugged:
-			t.change(h, agent.State{Status: agent.Refused, Fault: why})
+			t.change(h, table.State{Status: table.Refused, Fault: why})
 		case why.Same(s.Fault):
 		case !s.Established():
-			t.change(h, agent.State{Fault: why})
+			t.change(h, table.State{Fault: why})
 		default:
-			t.change(h, agent.State{Status: agent.Lost, CanCreate: s.CanCreate, Fault: why})
+			t.change(h, table.State{Status: table.Lost, CanCreate: s.CanCreate, Fault: why})
 		}
 	}
 	for serial, done := range t.releasing {

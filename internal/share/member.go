@@ -11,6 +11,8 @@ import (
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/agent/kind"
+	"github.com/madrigal-ib/madrigal/internal/agent/table"
 	"github.com/madrigal-ib/madrigal/internal/rundir"
 )
 
@@ -35,7 +37,7 @@ type Config struct {
 	// Usurp takes over from the first owner that it finds.
 	Usurp bool
 	// Unguarded is a registration that two run directories may both hold, and for which the owner needs no guard.
-	Unguarded agent.Key
+	Unguarded kind.Key
 }
 
 // A Member is one client of a port's agent. It is safe for concurrent use.
@@ -85,7 +87,7 @@ func (m *Member) Close(ctx context.Context, patience time.Duration) error {
 	context.AfterFunc(m.patient, cancel)
 
 	m.closeErr = m.finish(ctx, patience, m.releaseAll())
-	for errors.Is(m.closeErr, agent.ErrSuperseded) {
+	for errors.Is(m.closeErr, table.ErrSuperseded) {
 		m.closeErr = m.finish(ctx, patience, []chan struct{}{m.askForAgent()})
 	}
 	m.source.close()
@@ -101,14 +103,17 @@ func (m *Member) finish(ctx context.Context, patience time.Duration, acknowledge
 		return local.finish(ctx, patience, progressed)
 	case owes:
 		return fmt.Errorf("%w: no agent was reached, so the SA may still have released registrations; %s",
-			cmp.Or(ctx.Err(), agent.ErrRunDir), nextAgentDeletes)
+			cmp.Or(ctx.Err(), kind.ErrRunDir), nextAgentDeletes)
 	}
 	return nil
 }
 
 // errUndrained is for an agent that stops with Deletes to do.
-func errUndrained(ctx context.Context, left int, remedy string) error {
-	why := agent.ErrNoSA
+func errUndrained(ctx context.Context, left int, refusal error, remedy string) error {
+	if refusal != nil {
+		return fmt.Errorf("the SA still has released registrations (%d), since a Delete failed: %w; %s", left, refusal, remedy)
+	}
+	why := kind.ErrNoSA
 	if ctx.Err() != nil {
 		why = fmt.Errorf("%w before the SA had answered", ctx.Err())
 	}

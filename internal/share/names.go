@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/agent/table"
 )
 
 // The files in a port's folder. All but a client's end in the number of their epoch.
@@ -50,18 +50,18 @@ func newSecret() (s secret) {
 	return s
 }
 
-func (s secret) id() agent.ClientID {
+func (s secret) id() table.ClientID {
 	sum := sha256.Sum256(s[:])
-	return agent.ClientID(be.Uint64(sum[:]))
+	return table.ClientID(be.Uint64(sum[:]))
 }
 
-func clientFile(id agent.ClientID) string { return fmt.Sprintf("%s%016x", clientPrefix, uint64(id)) }
+func clientFile(id table.ClientID) string { return fmt.Sprintf("%s%016x", clientPrefix, uint64(id)) }
 
-func clientsIn(names []string) (ids []agent.ClientID) {
+func clientsIn(names []string) (ids []table.ClientID) {
 	for _, name := range names {
 		id, err := strconv.ParseUint(strings.TrimPrefix(name, clientPrefix), 16, 64)
-		if err == nil && name == clientFile(agent.ClientID(id)) {
-			ids = append(ids, agent.ClientID(id))
+		if err == nil && name == clientFile(table.ClientID(id)) {
+			ids = append(ids, table.ClientID(id))
 		}
 	}
 	return ids

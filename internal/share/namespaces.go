@@ -2,12 +2,10 @@ package share
 
 import (
 	"github.com/madrigal-ib/madrigal/ib/mad"
-	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/agent/refs"
+	"github.com/madrigal-ib/madrigal/internal/agent/table"
 	"github.com/madrigal-ib/madrigal/internal/kernelref"
 )
-
-// tagNamespace is on the Welcome of an owner that takes references, and names its network namespace.
-const tagNamespace tag = 11
 
 // A vantage knows whether this member could take references that the owner cannot, because the port's IPoIB interface
 // is in its network namespace and so in no other.
@@ -31,11 +29,11 @@ func namespaceFor(kernelPort mad.GUID) uint64 {
 }
 
 // callsForTakeover reports, at most once, that a hold would be protected if this member ran the agent.
-func (v *vantage) callsForTakeover(s agent.State) bool {
-	if v.used || v.ours == 0 || v.owners == 0 || v.ours == v.owners || s.Status != agent.Held {
+func (v *vantage) callsForTakeover(s table.State) bool {
+	if v.used || v.ours == 0 || v.owners == 0 || v.ours == v.owners || s.Status != table.Held {
 		return false
 	}
-	pkey, likely := agent.KernelMayHold(s.Record)
+	pkey, likely := refs.KernelMayHold(s.Record)
 	v.used = likely && v.reaches(pkey)
 	return v.used
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/agent/table"
 	"github.com/madrigal-ib/madrigal/internal/rundir"
 )
 
@@ -20,11 +21,10 @@ const (
 // An outbox writes frames in order without ever making its caller wait. It has a goroutine only while it is behind.
 type outbox struct {
 	conn rundir.Conn
-	// transports lists what to pass with a beat.
+	// transports and files list what an owner passes with a beat.
 	transports func() []mad.Transport
+	files      func() []*os.File
 	flusher    sync.WaitGroup
-	// files lists what to pass besides, or is nil. It is set before the first frame is sent.
-	files func() []*os.File
 
 	mu      sync.Mutex // guards the rest
 	pending []byte
@@ -42,7 +42,7 @@ func (o *outbox) send(f *frame) {
 		return
 	}
 	if f.verb == verbRelease { // its hold may have been made on an earlier connection
-		o.holds = min(o.holds+1, agent.MaxHoldsPerClient)
+		o.holds = min(o.holds+1, table.MaxHoldsPerClient)
 	}
 	o.pending = f.appendTo(o.pending)
 	if len(o.pending) > backlogBase+o.holds*backlogPerHold {
@@ -65,7 +65,7 @@ func (o *outbox) send(f *frame) {
 func (o *outbox) allow(holds int) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.holds = max(o.holds, min(holds, agent.MaxHoldsPerClient))
+	o.holds = max(o.holds, min(holds, table.MaxHoldsPerClient))
 }
 
 // sendWithTransports replaces any earlier such frame that has not left.
@@ -109,7 +109,7 @@ func (o *outbox) flush() {
 			err = o.conn.Write(batch, nil)
 		}
 		if pass != nil && err == nil {
-			err = o.writeWithDescriptors(pass)
+			err = o.conn.Write(pass, o.transports(), o.files()...)
 		}
 		o.mu.Lock()
 		// The reader sees the same failure, after it has read what the peer said last.
@@ -117,13 +117,6 @@ func (o *outbox) flush() {
 	}
 	close(o.flushing)
 	o.flushing = nil
-}
-
-func (o *outbox) writeWithDescriptors(p []byte) error {
-	if o.files == nil {
-		return o.conn.Write(p, o.transports())
-	}
-	return o.conn.Write(p, o.transports(), o.files()...)
 }
 
 // close closes the connection, and waits for the goroutine.

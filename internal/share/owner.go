@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/agent/kind"
+	"github.com/madrigal-ib/madrigal/internal/agent/table"
 	"github.com/madrigal-ib/madrigal/internal/kernelref"
 	"github.com/madrigal-ib/madrigal/internal/portwatch"
 	"github.com/madrigal-ib/madrigal/internal/rundir"
@@ -51,7 +53,7 @@ type owner struct {
 	listings chan struct{}
 	damaged  bool
 	// unguarded is Config.Unguarded.
-	unguarded agent.Key
+	unguarded kind.Key
 
 	mu                     sync.Mutex // guards the rest; taken before the agent's lock
 	peers                  map[*peer]struct{}
@@ -66,7 +68,7 @@ type owner struct {
 type carryOver struct {
 	// next is the epoch that was claimed with no other agent in between, if any.
 	next    *epoch
-	lines   []agent.Line
+	lines   []table.Line
 	foreign []byte
 	clients clients
 }
@@ -81,7 +83,7 @@ func startOwner(ctx context.Context, cfg Config, s *self, e *epoch, carried *car
 	defer func() {
 		if err != nil {
 			if !e.current() {
-				err = agent.ErrSuperseded // whatever failed, the next election may well succeed
+				err = table.ErrSuperseded // whatever failed, the next election may well succeed
 			}
 			o.port.dropGuard()
 			e.close()
@@ -133,9 +135,9 @@ func outOfDescriptors(err error) bool {
 
 func runDirError(err error) error {
 	if outOfDescriptors(err) {
-		err = fmt.Errorf("%w: %w; raise this process's ulimit -n", agent.ErrLimit, err)
+		err = fmt.Errorf("%w: %w; raise this process's ulimit -n", kind.ErrLimit, err)
 	}
-	return fmt.Errorf("%w: %w", agent.ErrRunDir, err)
+	return fmt.Errorf("%w: %w", kind.ErrRunDir, err)
 }
 
 // run serves until the epoch is over or ctx ends.
@@ -239,7 +241,7 @@ func (o *owner) rebuild() (next *epoch, orphaned bool) {
 // finish implements localAgent.
 func (o *owner) finish(ctx context.Context, patience time.Duration, progressed time.Time) error {
 	o.reap(false)
-	left := o.agent.Drain(ctx, patience, progressed)
+	left, refusal := o.agent.Drain(ctx, patience, progressed)
 	if left > 0 && !o.epoch.current() {
 		<-o.ctx.Done() // the SA may seem away only because a successor has revoked the transports
 	}
@@ -247,9 +249,9 @@ func (o *owner) finish(ctx context.Context, patience time.Duration, progressed t
 	defer o.mu.Unlock()
 	switch {
 	case left > 0 && o.ctx.Err() != nil:
-		return agent.ErrSuperseded
+		return table.ErrSuperseded
 	case left > 0 && len(o.peers) == 0:
-		return errUndrained(ctx, left, nextAgentDeletes)
+		return errUndrained(ctx, left, refusal, nextAgentDeletes)
 	}
 	return nil
 }
@@ -261,7 +263,7 @@ func (o *owner) close(orphaned, exiting bool) (carried *carryOver, unrecorded bo
 	o.stop()
 	o.mu.Unlock()
 	o.agent.Close()
-	_ = o.agent.Checkpoint(func(all iter.Seq[agent.Line]) error {
+	_ = o.agent.Checkpoint(func(all iter.Seq[table.Line]) error {
 		if orphaned {
 			carried = &carryOver{lines: slices.Collect(all), foreign: o.journal.foreign, clients: o.clients}
 		} else {

@@ -7,6 +7,9 @@ import (
 	"time"
 
 	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/agent/kind"
+	"github.com/madrigal-ib/madrigal/internal/agent/reports"
+	"github.com/madrigal-ib/madrigal/internal/agent/table"
 	"github.com/madrigal-ib/madrigal/internal/rundir"
 )
 
@@ -25,39 +28,39 @@ const (
 )
 
 var (
-	errTooManyClients = fmt.Errorf("%w: at most %d clients on one port; close some", agent.ErrLimit, MaxClients)
+	errTooManyClients = fmt.Errorf("%w: at most %d clients on one port; close some", kind.ErrLimit, MaxClients)
 	errNoRoom         = fmt.Errorf("%w: the process that runs the port's agent is out of descriptors, and needs two for each client; "+
-		"raise its ulimit -n, or close some clients", agent.ErrLimit)
+		"raise its ulimit -n, or close some clients", kind.ErrLimit)
+	errOldMember = fmt.Errorf("%w: this program was built with a Madrigal that is too old to share the port with its agent; rebuild it: %w",
+		kind.ErrRunDir, errors.ErrUnsupported)
 	errStranger = errors.New("not a client of this epoch")
 )
 
-// A peer is the owner's end of a member's connection, and that member's agent.Listener.
+// A peer is the owner's end of a member's connection, and that member's table.Listener.
 type peer struct {
 	conn rundir.Conn
 	out  outbox
 	// greeted is guarded by owner.mu.
 	greeted bool
-	// version is the protocol that both sides speak.
-	version uint16
 }
 
-func (p *peer) Changed(serial uint64, s agent.State) {
-	p.out.send(&frame{verb: verbChanged, serial: serial, state: s, expires: agent.WallTimeOf(s.Expires)})
+func (p *peer) Changed(serial uint64, s table.State) {
+	p.out.send(&frame{verb: verbChanged, serial: serial, state: s, expires: wallTimeOf(s.Expires)})
 }
 
 func (p *peer) Released(serial uint64) { p.out.send(&frame{verb: verbReleased, serial: serial}) }
 
-func (p *peer) Reported(serial uint64, r agent.Report) {
+func (p *peer) Reported(serial uint64, r reports.Report) {
 	p.out.send(&frame{verb: verbReported, serial: serial, report: r})
 }
 
-func (p *peer) Replaced(serial uint64, revision agent.Revision, refusal *agent.Fault) {
-	p.out.send(&frame{verb: verbReplaced, serial: serial, proposal: agent.Proposal{Revision: revision}, state: agent.State{Fault: refusal}})
+func (p *peer) Replaced(serial uint64, revision table.Revision, refusal *kind.Fault) {
+	p.out.send(&frame{verb: verbReplaced, serial: serial, proposal: table.Proposal{Revision: revision}, state: table.State{Fault: refusal}})
 }
 
 // refuse tells a member why it is not served, so that it does not take this owner for stopped.
 func refuse(conn rundir.Conn, why error) {
-	conn.TryWrite((&frame{verb: verbRefuse, state: agent.State{Fault: agent.AsFault(why)}}).appendTo(nil))
+	conn.TryWrite((&frame{verb: verbRefuse, state: table.State{Fault: kind.AsFault(why)}}).appendTo(nil))
 	conn.Close()
 }
 
@@ -70,7 +73,7 @@ func (o *owner) accept() {
 			agent.Await(o.ctx, nil, lockPoll.Max)
 			continue
 		}
-		p := &peer{conn: conn, out: outbox{conn: conn, transports: o.port.transports}}
+		p := &peer{conn: conn, out: outbox{conn: conn, transports: o.port.transports, files: o.references.Files}}
 		o.mu.Lock()
 		switch {
 		case o.ctx.Err() != nil:
@@ -94,14 +97,16 @@ func (o *owner) serve(p *peer) {
 	_ = p.conn.SetReadDeadline(time.Now().Add(helloTime))
 	err := in.next(&f)
 	id := f.secret.id()
-	if err == nil && f.verb == verbHello && f.version >= 1 {
-		p.version = min(f.version, protocolVersion)
-		p.out.files = o.filesFor(p)
+	switch {
+	case err != nil || f.verb != verbHello:
+	case f.version < protocolVersion:
+		err = errOldMember
+	default:
 		err = o.converse(p, id, &in)
 	}
 	closeFiles(p.conn.Files())
 	switch {
-	case errors.Is(err, errNoRoom):
+	case errors.Is(err, errNoRoom), errors.Is(err, errOldMember):
 		refuse(p.conn, err)
 	case errors.Is(err, errBadFrame):
 		o.log.Warn("closing a member's connection", "err", err)
@@ -117,7 +122,7 @@ func (o *owner) serve(p *peer) {
 }
 
 // greet admits a client whose death the owner would be able to see.
-func (o *owner) greet(p *peer, id agent.ClientID) (*agent.Session, error) {
+func (o *owner) greet(p *peer, id table.ClientID) (*agent.Session, error) {
 	o.reap(false) // a program that was just restarted must not conflict with its own remains
 	o.adopt(p.conn.Files())
 	stats := o.stats()
@@ -146,7 +151,7 @@ func (o *owner) greet(p *peer, id agent.ClientID) (*agent.Session, error) {
 		c.peer.conn.Close()
 	}
 	c.peer, p.greeted = p, true
-	p.out.send(&frame{verb: verbWelcome, version: p.version, namespace: o.namespace})
+	p.out.send(&frame{verb: verbWelcome, version: protocolVersion, namespace: o.namespace})
 	p.out.sendWithTransports(&frame{verb: verbBeat, stats: &stats})
 	return o.agent.Attach(id, fencedListener{p, o.epoch}), nil
 }
@@ -161,7 +166,7 @@ func (o *owner) awaitedRoom() (n int) {
 	return min(n, maxAwaited)
 }
 
-func (o *owner) converse(p *peer, id agent.ClientID, in *frameReader) error {
+func (o *owner) converse(p *peer, id table.ClientID, in *frameReader) error {
 	session, err := o.greet(p, id)
 	if err != nil {
 		return err
@@ -185,7 +190,7 @@ func (o *owner) converse(p *peer, id agent.ClientID, in *frameReader) error {
 		case verbReplace:
 			session.Replace(f.serial, f.proposal)
 		case verbDeleted:
-			session.Deleted(*f.deletion)
+			session.Deleted(agent.Deletion{Key: f.deletion.key, Parts: f.deletion.parts, At: f.deletion.at.time()})
 		case verbStatus:
 			if !o.sendStatus(p) {
 				return errors.New("the member does not read its listing")

@@ -11,7 +11,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/ib/mad"
+	"github.com/madrigal-ib/madrigal/ib/sa"
+	"github.com/madrigal-ib/madrigal/internal/agent/kind"
+	"github.com/madrigal-ib/madrigal/internal/agent/table"
 	"github.com/madrigal-ib/madrigal/internal/rundir"
 	"github.com/madrigal-ib/madrigal/internal/testfabric"
 )
@@ -67,7 +70,7 @@ func withBystanders(t *testing.T, story func(t *testing.T, s *scene)) {
 		require.Zero(t, time.Since(start))
 		require.EqualValues(t, 1, owner.Stats().Epoch)
 		for _, h := range handles {
-			require.Equal(t, agent.Held, h.Snapshot().Status)
+			require.Equal(t, table.Held, h.Snapshot().Status)
 			require.Zero(t, h.Snapshot().Restores)
 			require.NotZero(t, s.JoinState(1, h.hold.wish.Key.ID))
 		}
@@ -82,7 +85,7 @@ func TestBadInputCostsOnlyItsConnection(t *testing.T) {
 		"unknown verb":    {0, 1, 0x55},
 		"short hold":      {0, 2, byte(verbHold), 1},
 		"an owner's verb": (&frame{verb: verbReleased}).appendTo(nil),
-		"stranger":        (&frame{verb: verbHello, version: 1}).appendTo(nil),
+		"stranger":        (&frame{verb: verbHello, version: protocolVersion}).appendTo(nil),
 	} {
 		t.Run(name, func(t *testing.T) {
 			withBystanders(t, func(t *testing.T, s *scene) {
@@ -100,9 +103,9 @@ func TestBadInputCostsOnlyItsConnection(t *testing.T) {
 func TestMalformedWishesAreRefused(t *testing.T) {
 	withBystanders(t, func(t *testing.T, s *scene) {
 		r := s.greet()
-		for kind := range agent.Kind(5) {
-			r.send(frame{verb: verbHold, serial: 1, wish: agent.Wish{Key: agent.Key{Kind: kind}, Parts: 0xff, Record: "x"}, state: agent.State{Status: agent.Held}})
-			require.Equal(t, agent.Refused, r.await(verbChanged).state.Status)
+		for k := range kind.Kind(5) {
+			r.send(frame{verb: verbHold, serial: 1, wish: kind.Wish{Key: kind.Key{Kind: k}, Parts: 0xff, Record: "x"}, state: table.State{Status: table.Held}})
+			require.Equal(t, table.Refused, r.await(verbChanged).state.Status)
 		}
 	})
 }
@@ -139,7 +142,7 @@ func TestTooManyClientsAreRefusedAndSilentOnesDropped(t *testing.T) {
 			silent[i] = s.dial()
 		}
 		late := s.join()
-		require.ErrorIs(t, late.Acquire(t.Context(), groupWish(t, 4), new(Handle), nil), agent.ErrLimit)
+		require.ErrorIs(t, late.Acquire(t.Context(), groupWish(t, 4), new(Handle), nil), kind.ErrLimit)
 		for _, r := range silent {
 			require.Zero(t, r.rest())
 		}
@@ -175,7 +178,7 @@ func TestOwnerOfAnotherProtocolIsAClearError(t *testing.T) {
 
 func TestMemberDoesNotSpinOnAnOwnerThatKeepsHangingUp(t *testing.T) {
 	stage(t, func(t *testing.T, s *scene) {
-		connections := s.impersonate((&frame{verb: verbWelcome, version: 1}).appendTo(nil))
+		connections := s.impersonate((&frame{verb: verbWelcome, version: protocolVersion}).appendTo(nil))
 		s.join()
 		require.Less(t, len(connections), 30)
 	})
@@ -202,13 +205,13 @@ func TestMemberCanRepeatAsManyReleasesAsItCanHaveHolds(t *testing.T) {
 		defer listener.Close()
 		l := remoteLink{out: &outbox{conn: s.dial().conn}}
 		defer l.out.close()
-		for serial := range uint64(agent.MaxHoldsPerClient) {
+		for serial := range uint64(table.MaxHoldsPerClient) {
 			l.Release(serial)
 		}
 		conn, err := listener.Accept()
 		require.NoError(t, err)
 		in := frameReader{conn: conn, limit: maxMemberFrame}
-		for f := new(frame); f.serial < agent.MaxHoldsPerClient-1; {
+		for f := new(frame); f.serial < table.MaxHoldsPerClient-1; {
 			require.NoError(t, in.next(f))
 		}
 	})
@@ -243,4 +246,40 @@ func TestNewOwnerBeatsWhileItClaimsItsOwnHolds(t *testing.T) {
 	r.await(verbBeat) // comes with the Welcome
 	require.NoError(t, r.conn.SetReadDeadline(time.Now().Add(takeoverTime)))
 	r.await(verbBeat)
+}
+
+func TestMemberOfProtocol1IsToldToRebuildAndKeepsItsRecords(t *testing.T) {
+	stage(t, func(t *testing.T, s *scene) {
+		own := newSecret()
+		lock, err := s.folder.Lock(clientFile(own.id()), nil)
+		require.NoError(t, err)
+		s.join()
+		r := s.dial()
+		r.send(frame{verb: verbHello, version: protocolVersion, secret: own})
+		r.send(frame{verb: verbHold, serial: 1, wish: groupWish(t, 1)})
+		r.await(verbChanged)
+		r.conn.Close()
+
+		r = s.dial()
+		r.send(frame{verb: verbHello, version: 1, secret: own})
+		refusal := r.await(verbRefuse).state.Fault
+		require.ErrorIs(t, refusal, errors.ErrUnsupported)
+		require.ErrorContains(t, refusal, "rebuild it")
+		pass(time.Minute)
+		require.Equal(t, 1, s.Totals().Memberships)
+		lock.Close()
+		pass(time.Second)
+		require.Zero(t, s.Totals())
+	})
+}
+
+func TestOwnerOfProtocol1IsRefusedAndLeftAlone(t *testing.T) {
+	stage(t, func(t *testing.T, s *scene) {
+		s.impersonate((&frame{verb: verbWelcome, version: 1}).appendTo(nil))
+		err := s.join().Acquire(t.Context(), groupWish(t, 1), new(Handle), nil)
+		require.ErrorIs(t, err, errors.ErrUnsupported)
+		require.ErrorContains(t, err, "rebuild it")
+		pass(time.Minute)
+		require.Zero(t, s.Count(mad.MethodSet, sa.AttrMCMemberRecord))
+	})
 }

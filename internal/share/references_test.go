@@ -1,7 +1,7 @@
 package share
 
 import (
-	"errors"
+	"bytes"
 	"testing"
 	"time"
 
@@ -10,17 +10,16 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/sa"
 	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/agent/kind"
+	"github.com/madrigal-ib/madrigal/internal/agent/table"
 	"github.com/madrigal-ib/madrigal/internal/testfabric"
 )
 
 func TestDeletionAndProtectionKeepTheirFormat(t *testing.T) {
-	deleted := frame{verb: verbDeleted, deletion: &agent.Deletion{Key: agent.Key{Kind: agent.Multicast, ID: [16]byte{0xff}}, Parts: 9, At: 5}}
+	deleted := frame{verb: verbDeleted, deletion: &deletion{kind.Key{Kind: kind.Multicast, ID: [16]byte{0xff}}, 9, 5}}
 	require.Equal(t, []byte{0, 27, 7, 1, 0xff, 20: 9, 28: 5}, deleted.appendTo(nil))
-	row := frame{verb: verbRow, wish: groupWish(t, 1)}
-	plain := len(row.appendTo(nil))
-	require.Equal(t, olderAgent, row.shownProtection().WhyNot)
-	row.protection = &agent.Protection{WhyNot: "x"}
-	require.Equal(t, []byte{10, 0, 4, 0, 0, 1, 'x'}, row.appendTo(nil)[plain:])
+	row := frame{verb: verbRow, wish: groupWish(t, 1), protection: table.Protection{WhyNot: "x"}}
+	require.True(t, bytes.HasSuffix(row.appendTo(nil), []byte{10, 0, 4, 0, 0, 1, 'x'}))
 	for _, want := range []frame{deleted, row} {
 		var got frame
 		require.NoError(t, got.parse(want.appendTo(nil)[2:]))
@@ -36,7 +35,7 @@ func TestDeletionReachesTheAgentFromEitherRole(t *testing.T) {
 		for _, witness := range []*Member{owner, member} {
 			pass(time.Second)
 			s.Forget(1, testfabric.MembershipRecords)
-			require.NoError(t, witness.Deleted(t.Context(), agent.Deletion{Key: w.Key, Parts: w.Parts, At: agent.WallTimeOf(time.Now())}))
+			require.NoError(t, witness.Deleted(t.Context(), agent.Deletion{Key: w.Key, Parts: w.Parts, At: time.Now()}))
 			pass(10 * time.Millisecond)
 			require.Equal(t, sa.JoinState(w.Parts), s.JoinState(1, w.Key.ID))
 		}
@@ -45,17 +44,11 @@ func TestDeletionReachesTheAgentFromEitherRole(t *testing.T) {
 	})
 }
 
-func TestDeletionIsUnsupportedUnderAnOlderOwner(t *testing.T) {
-	table := newHolds()
-	table.link = olderLink{&remoteLink{}, table}
-	require.ErrorIs(t, table.Deleted(t.Context(), agent.Deletion{}), errors.ErrUnsupported)
-}
-
 func TestMemberTakesOverOnceIfItAloneSeesIPoIB(t *testing.T) {
-	held := func(qkey uint32) agent.State {
-		w, err := agent.GroupWish(mad.GID{0xff}, sa.FullMember, agent.Create, &sa.MCMemberRecord{QKey: qkey})
+	held := func(qkey uint32) table.State {
+		w, err := kind.GroupWish(mad.GID{0xff}, sa.FullMember, kind.Create, &sa.MCMemberRecord{QKey: qkey})
 		require.NoError(t, err)
-		return agent.State{Status: agent.Held, Record: w.Record}
+		return table.State{Status: table.Held, Record: w.Record}
 	}
 	const rdmaCM = 0x01234567
 	for name, c := range map[string]struct {

@@ -11,6 +11,8 @@ import (
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/agent/kind"
+	"github.com/madrigal-ib/madrigal/internal/agent/table"
 )
 
 // ErrPending is a replacement whose caller has stopped waiting, and which goes ahead.
@@ -20,31 +22,31 @@ var ErrPending = errors.New("the change will be made when the SA answers")
 var lastRevision atomic.Uint64
 
 // newRevision is the time, unless a clock that was set back makes that no later than one which is known.
-func newRevision(known agent.Revision) agent.Revision {
+func newRevision(known table.Revision) table.Revision {
 	for {
 		last := lastRevision.Load()
 		next := max(uint64(max(time.Now().UnixNano(), 0)), last+1, uint64(known)+1)
 		if lastRevision.CompareAndSwap(last, next) {
-			return agent.Revision(next)
+			return table.Revision(next)
 		}
 	}
 }
 
 // A replacing is what a hold has asked for, and no agent has answered. holds.mu guards it.
 type replacing struct {
-	latest agent.Proposal
+	latest table.Proposal
 	calls  []*Replacement
 	// refusal is the answer to the latest, if no call was left to take it. It stays until the record changes or the
 	// hold asks again.
-	refusal *agent.Fault
+	refusal *kind.Fault
 }
 
 // A Replacement is one call's wait. holds.mu guards it.
 type Replacement struct {
 	handle   *Handle
-	revision agent.Revision
+	revision table.Revision
 	answered bool
-	refusal  *agent.Fault
+	refusal  *kind.Fault
 }
 
 // Replace asks for another record, which edit makes of the present one. The caller must Await or Abandon the result.
@@ -66,7 +68,7 @@ func (h *Handle) Replace(edit func(present string) (string, error)) (*Replacemen
 	return call, err
 }
 
-func (t *holds) propose(h *Handle, edit func(string) (string, error)) (_ *Replacement, p agent.Proposal, err error) {
+func (t *holds) propose(h *Handle, edit func(string) (string, error)) (_ *Replacement, p table.Proposal, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if h.released || t.closed {
@@ -135,18 +137,18 @@ func (c *Replacement) abandon() {
 	}
 }
 
-func errPending(ended error, obstacle *agent.Fault) error {
+func errPending(ended error, obstacle *kind.Fault) error {
 	switch {
 	case ended != nil && obstacle != nil:
 		return fmt.Errorf("%w: %w; %w", ended, obstacle, ErrPending)
 	case obstacle != nil:
 		return fmt.Errorf("%w; %w", obstacle, ErrPending)
 	}
-	return fmt.Errorf("%w; %w", cmp.Or(ended, agent.ErrNoSA), ErrPending)
+	return fmt.Errorf("%w; %w", cmp.Or(ended, kind.ErrNoSA), ErrPending)
 }
 
-// Replaced implements agent.Listener.
-func (t *holds) Replaced(serial uint64, revision agent.Revision, refusal *agent.Fault) {
+// Replaced implements table.Listener.
+func (t *holds) Replaced(serial uint64, revision table.Revision, refusal *kind.Fault) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	h := t.bySerial[serial]
@@ -185,7 +187,7 @@ func (t *holds) follow(h *hold, record string) {
 	h.wake()
 }
 
-func (t *holds) refusalOf(h *hold) *agent.Fault {
+func (t *holds) refusalOf(h *hold) *kind.Fault {
 	if r := t.replacing[h]; r != nil {
 		return r.refusal
 	}
@@ -194,7 +196,7 @@ func (t *holds) refusalOf(h *hold) *agent.Fault {
 
 // repeatReplacements tells a new agent of the unanswered ones.
 func (t *holds) repeatReplacements(l link) {
-	unanswered := map[uint64]agent.Proposal{}
+	unanswered := map[uint64]table.Proposal{}
 	t.mu.Lock()
 	for h, r := range t.replacing {
 		if r.latest.Revision != 0 {

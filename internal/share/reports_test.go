@@ -11,7 +11,8 @@ import (
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/sa"
-	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/agent/kind"
+	"github.com/madrigal-ib/madrigal/internal/agent/table"
 )
 
 // An exhaustible port belongs to a process that can have no descriptor left for Reports.
@@ -30,7 +31,7 @@ func (p *exhaustible) Register(a mad.Agent) (mad.Transport, error) {
 func TestFailureToOpenReportsIsNotBlamedOnTheSA(t *testing.T) {
 	stage(t, func(t *testing.T, s *scene) {
 		subscribe := func(m *Member, h *Handle) error {
-			return m.Acquire(t.Context(), agent.InformWish(64), h, &Inbox{Wants: func(*sa.Notice) bool { return true }})
+			return m.Acquire(t.Context(), kind.InformWish(64), h, &Inbox{Wants: func(*sa.Notice) bool { return true }})
 		}
 		first := s.join()
 		port := &exhaustible{Port: s.Port(1)}
@@ -41,7 +42,7 @@ func TestFailureToOpenReportsIsNotBlamedOnTheSA(t *testing.T) {
 		require.NoError(t, subscribe(second, &held))
 		require.NoError(t, first.Close(t.Context(), 0))
 		pass(time.Minute)
-		require.Equal(t, agent.Lost, held.Snapshot().Status)
+		require.Equal(t, table.Lost, held.Snapshot().Status)
 		require.ErrorIs(t, held.Snapshot().Fault, syscall.EMFILE)
 
 		began := time.Now()
@@ -51,6 +52,6 @@ func TestFailureToOpenReportsIsNotBlamedOnTheSA(t *testing.T) {
 
 		port.exhausted.Store(false)
 		pass(time.Minute)
-		require.Equal(t, agent.Held, held.Snapshot().Status)
+		require.Equal(t, table.Held, held.Snapshot().Status)
 	})
 }

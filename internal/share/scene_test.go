@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/agent/kind"
 	"github.com/madrigal-ib/madrigal/internal/rundir"
 	"github.com/madrigal-ib/madrigal/internal/testfabric"
 )
@@ -54,7 +54,7 @@ func (s *scene) read(name string) []byte {
 	return content
 }
 
-func acquire(t *testing.T, m *Member, w agent.Wish) *Handle {
+func acquire(t *testing.T, m *Member, w kind.Wish) *Handle {
 	t.Helper()
 	h := new(Handle)
 	require.NoError(t, m.Acquire(t.Context(), w, h, nil))

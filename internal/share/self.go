@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/agent/table"
 	"github.com/madrigal-ib/madrigal/internal/rundir"
 )
 
@@ -14,7 +14,7 @@ import (
 type self struct {
 	folder rundir.Folder
 	secret secret
-	id     agent.ClientID
+	id     table.ClientID
 	note   string
 	// The last of locks has the file's name. Those whose files were deleted stay locked, since an owner may still be
 	// watching them.
@@ -59,7 +59,7 @@ func (s *self) mark(on bool) {
 
 func (s *self) othersAreMarked() bool {
 	names, _ := s.folder.List()
-	return slices.ContainsFunc(clientsIn(names), func(id agent.ClientID) bool {
+	return slices.ContainsFunc(clientsIn(names), func(id table.ClientID) bool {
 		lock, err := s.folder.Observe(clientFile(id))
 		if err != nil {
 			return false

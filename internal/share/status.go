@@ -5,6 +5,7 @@ import (
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/agent/table"
 	"github.com/madrigal-ib/madrigal/internal/rundir"
 )
 
@@ -30,7 +31,7 @@ const (
 
 // A Client is a member, as shown to people.
 type Client struct {
-	ID       agent.ClientID
+	ID       table.ClientID
 	Presence Presence
 	// Note is what the client wrote of itself: its process id, a space and its command.
 	Note string
@@ -40,7 +41,7 @@ type Client struct {
 type Status struct {
 	Stats
 	Clients []Client
-	Rows    []agent.Row
+	Rows    []table.Row
 }
 
 func (o *owner) stats() Stats {
@@ -88,7 +89,7 @@ func (o *owner) sendStatus(p *peer) bool {
 		if !p.out.drain(o.ctx, listingTime) {
 			return false
 		}
-		p.out.send(&frame{verb: verbRow, wish: row.Wish, state: row.State, holders: row.Holders, protection: &row.Protection})
+		p.out.send(&frame{verb: verbRow, wish: row.Wish, state: row.State, holders: row.Holders, protection: row.Protection})
 	}
 	p.out.send(&frame{verb: verbStatusEnd, stats: &s.Stats})
 	return true

@@ -98,12 +98,17 @@ func (f *Fabric) stopSM() {
 	for _, s := range sm.services.byKey {
 		f.cancel(s.expiry)
 	}
+	f.cancelActivations()
+	f.multicast.lastGroups = sm.groups.byMGID
+	f.sm, f.mlidsUsed = nil, sm.groups.mlids.reached
+}
+
+// cancelActivations leaves to the next SM the ports that the last one was bringing up.
+func (f *Fabric) cancelActivations() {
 	for _, n := range f.nodes {
 		f.cancel(n.activation)
 		n.activation = nil
 	}
-	f.multicast.lastGroups = sm.groups.byMGID
-	f.sm, f.mlidsUsed = nil, sm.groups.mlids.reached
 }
 
 // SMNode returns the node where the SM runs or last ran, and whether it runs.

@@ -14,6 +14,7 @@ func (f *Fabric) HandOver(index int) {
 	}
 	if f.sm != nil {
 		f.sm.node.standby, f.sm = f.sm, nil
+		f.cancelActivations()
 	}
 	returning := home.standby
 	f.startSM(home, nil)

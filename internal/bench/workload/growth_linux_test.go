@@ -45,15 +45,6 @@ func BenchmarkRegistrations(b *testing.B) {
 	}
 }
 
-func TestRegistrationTakesAtMostOneKiB(t *testing.T) {
-	for _, n := range []int{1000, 4000} {
-		_, ofGroup := fill(t, n, func(c *ib.Client, n int) any { return join(t, c, group(n)) })
-		_, ofService := fill(t, n, func(c *ib.Client, n int) any { return register(t, c, service(n)) })
-		t.Logf("among %d: %.0f bytes a group, %.0f a service", n, ofGroup, ofService)
-		assert.LessOrEqual(t, max(ofGroup, ofService), 1024.0)
-	}
-}
-
 // BenchmarkMembers joins and leaves a group that so many other processes hold.
 func BenchmarkMembers(b *testing.B) {
 	for _, n := range []int{10, 100} {

@@ -16,7 +16,7 @@ import (
 	"github.com/madrigal-ib/madrigal/ib"
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/umad"
-	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/agent/queue"
 	"github.com/madrigal-ib/madrigal/internal/rundir"
 	"github.com/madrigal-ib/madrigal/internal/testfabric/lab"
 )
@@ -116,7 +116,7 @@ func BenchmarkLabRestore(b *testing.B) {
 	defer port.holdEvents.Unlock()
 	lab.RestartSM(b)
 	b.Setenv("PEER_CA", lab.Device(labNode))
-	peerTime, err := strconv.ParseFloat(strings.Fields(lab.Run(b, lab.Program(b, "peer"), "replay", file, fmt.Sprint(agent.DefaultWindow)))[2], 64)
+	peerTime, err := strconv.ParseFloat(strings.Fields(lab.Run(b, lab.Program(b, "peer"), "replay", file, fmt.Sprint(queue.Window)))[2], 64)
 	require.NoError(b, err)
 	b.ReportMetric(peerTime, "peer-ns/op")
 	require.Len(b, lab.Services(b, labNode), each)

@@ -15,6 +15,9 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/sa"
 	"github.com/madrigal-ib/madrigal/internal/agent"
+	"github.com/madrigal-ib/madrigal/internal/agent/kind"
+	"github.com/madrigal-ib/madrigal/internal/agent/reports"
+	"github.com/madrigal-ib/madrigal/internal/agent/table"
 	"github.com/madrigal-ib/madrigal/internal/testfabric"
 )
 
@@ -29,19 +32,19 @@ type cluster struct {
 	held atomic.Int64 // registrations whose holder was last told Held
 }
 
-// A holder is a node's agent.Listener.
+// A holder is a node's table.Listener.
 type holder struct {
 	cluster *cluster
 	held    [nodeRegistrations]bool
 }
 
-func (h *holder) Replaced(uint64, agent.Revision, *agent.Fault) {}
-func (h *holder) Released(uint64)                               {}
-func (h *holder) Reported(uint64, agent.Report)                 {}
+func (h *holder) Replaced(uint64, table.Revision, *kind.Fault) {}
+func (h *holder) Released(uint64)                              {}
+func (h *holder) Reported(uint64, reports.Report)              {}
 
-func (h *holder) Changed(serial uint64, s agent.State) {
+func (h *holder) Changed(serial uint64, s table.State) {
 	was := h.held[serial-1]
-	h.held[serial-1] = s.Status == agent.Held
+	h.held[serial-1] = s.Status == table.Held
 	switch {
 	case h.held[serial-1] && !was:
 		h.cluster.held.Add(1)
@@ -50,21 +53,21 @@ func (h *holder) Changed(serial uint64, s agent.State) {
 	}
 }
 
-func nodeWishes(t *testing.T) (wishes []agent.Wish) {
+func nodeWishes(t *testing.T) (wishes []kind.Wish) {
 	for n := range nodeGroups {
-		w, err := agent.GroupWish(group(n).MGID, sa.FullMember, agent.Create, &sa.MCMemberRecord{QKey: 0x1234})
+		w, err := kind.GroupWish(group(n).MGID, sa.FullMember, kind.Create, &sa.MCMemberRecord{QKey: 0x1234})
 		require.NoError(t, err)
 		wishes = append(wishes, w)
 	}
 	for n := range nodeServices {
-		w, err := agent.ServiceWish(sa.ServiceRecord{ID: service(n).ID, PKey: mad.DefaultPKey, Lease: uint32(ib.DefaultLease.Seconds())})
+		w, err := kind.ServiceWish(sa.ServiceRecord{ID: service(n).ID, PKey: mad.DefaultPKey, Lease: uint32(ib.DefaultLease.Seconds())})
 		require.NoError(t, err)
 		wishes = append(wishes, w)
 	}
-	return append(wishes, agent.InformWish(65))
+	return append(wishes, kind.InformWish(65))
 }
 
-func newCluster(t *testing.T, nodes int, wishes []agent.Wish) *cluster {
+func newCluster(t *testing.T, nodes int, wishes []kind.Wish) *cluster {
 	c := &cluster{Fabric: newFabric(t, nodes)}
 	for node := range nodes {
 		a, err := agent.New(c.Port(node), agent.Config{})
@@ -72,7 +75,7 @@ func newCluster(t *testing.T, nodes int, wishes []agent.Wish) *cluster {
 		t.Cleanup(a.Close)
 		session := a.Attach(1, &holder{cluster: c})
 		for i, w := range wishes {
-			session.Hold(uint64(i+1), w, agent.State{})
+			session.Hold(uint64(i+1), w, table.State{})
 		}
 		synctest.Wait()
 	}
@@ -151,7 +154,7 @@ func TestIdleLoadIsProbesAndRenewals(t *testing.T) {
 	renewals := nodeServices / (0.4 * ib.DefaultLease.Seconds())
 	for _, c := range []struct {
 		name        string
-		wishes      []agent.Wish
+		wishes      []kind.Wish
 		least, most float64
 	}{
 		{"nothing", nil, 0, 0},

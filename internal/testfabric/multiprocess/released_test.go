@@ -80,3 +80,26 @@ func TestLabReleasedBuildAndThisOneReadEachOthersJournals(t *testing.T) {
 		s.finish()
 	})
 }
+
+// Only the journal tells the second build of the first one's records, once the agent has passed to it.
+func TestLabReleasedBuildOfProtocol1IsRefusedAndLosesNothing(t *testing.T) {
+	eitherOrder(t, protocol1, func(t *testing.T, first, second build) {
+		s := newStory(t)
+		owner, holder := s.from(first).open(nil, openOptions{}), s.addHolder(nil)
+		other := s.from(second).open(nil, openOptions{})
+		require.Contains(t, other.try("hold", group(2)).Err, "rebuild it")
+
+		holder.freeze() // so that it loses the election
+		owner.exit()
+		other.must("hold", group(2))
+		holder.thaw()
+		lab.Await(t, "the holder to be refused", func() bool { return holder.status(group(1)) == "lost" })
+		lab.RestartSM(t)
+		s.awaitListed(slices.Concat(shared, holder.private, []item{group(2)})...)
+
+		other.exit()
+		s.awaitAgreement()
+		s.assertLivingKept()
+		s.finish()
+	})
+}
