@@ -14,7 +14,7 @@ import (
 )
 
 // CountLeftovers returns how many records a port's last agent may have left at the SA, or 0 if that cannot be read.
-// Opening a client would delete them, so it reads the folder, whose format docs/protocol.md fixes for all releases.
+// Opening a client would delete them, so it reads the folder, whose format docs/internals/protocol.md fixes for all releases.
 func CountLeftovers(runDir string, port mad.GUID) int {
 	folder := filepath.Join(runDir, fmt.Sprintf("%016x", uint64(port)))
 	entries, _ := os.ReadDir(folder)
