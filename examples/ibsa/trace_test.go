@@ -62,7 +62,10 @@ func TestEveryCommandTakesANodeByNameGUIDOrLID(t *testing.T) {
 			assert.Equal(t, []any{float64(c1.LID)}, column(t, w.succeed("counters --json "+node), "lid"), node)
 			assert.Equal(t, []any{"a1 mlx5_0", "rack1", "rack2", "c1 mlx5_0"}, column(t, w.succeed("trace --json "+node), "name"), node)
 			assert.Equal(t, "c1 mlx5_0", column(t, w.succeed("trace --json --direct "+node+" sm"), "name")[0], node)
-			assert.Contains(t, w.succeed("check -v --peer "+node), "peer: c1 mlx5_0 answered", node)
+			w.succeed("check --peer " + node)
+			require.NoError(t, w.SetSilent(c1.GUID, true))
+			assert.Contains(t, w.ibsa("check --peer "+node).out, "at LID "+c1.LID.String(), node)
+			require.NoError(t, w.SetSilent(c1.GUID, false))
 		}
 		assert.Len(t, objects(t, w.succeed("path --json c1,sm,6")), 3)
 		for _, command := range []string{"path", "counters", "trace", "check --peer"} {

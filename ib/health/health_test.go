@@ -230,3 +230,16 @@ func FuzzReadReading(f *testing.F) {
 		assert.Equal(t, r.Ports, again.Ports)
 	})
 }
+
+func TestAPeersAddressWorksUnderAHardenedSA(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := ibtest.New(t, ibtest.Config{HardenedSA: true})
+		check := func(peer string, key uint64) error {
+			return health.Check(t.Context(), health.Config{Host: f.Host(1), Peer: peer, SMKey: key}).Err()
+		}
+		assert.NoError(t, check(f.LID(3).String(), 0))
+		assert.NoError(t, check(f.GID(3).GUID().String(), 0))
+		assert.NoError(t, check("node3", ibtest.SMKey))
+		assert.ErrorContains(t, check("node3", 0), "hardened SA")
+	})
+}

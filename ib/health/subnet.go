@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
@@ -84,9 +86,10 @@ func (e *exam) peer(ctx context.Context, port mad.Port) Result {
 	case errors.Is(err, topology.ErrNoNode):
 		return here.result(Fail, fmt.Sprintf("the SA knows no node %.64q", e.cfg.Peer), "check the name, and that the peer is up and shares a partition")
 	case errors.Is(err, sa.StatusNoRecords):
-		return here.result(Fail, fmt.Sprintf("the SA has no path to %v", peer.Node), "see that both are in the partition, one as a full member")
+		return here.result(Fail, fmt.Sprintf("the SA has no path to %v", peer), "see that both are in the partition, one as a full member")
 	case errors.Is(err, context.DeadlineExceeded):
-		return here.result(Fail, fmt.Sprintf("the SA did not say in time where %.64q is", e.cfg.Peer), "a hardened SA needs its SM_Key for that")
+		return here.result(Fail, fmt.Sprintf("the SA did not say in time where %.64q is", e.cfg.Peer),
+			"under a hardened SA, give the LID or port GUID of a peer that is up, or the SM_Key")
 	case err != nil:
 		return here.failWith(err, "check how the peer is named")
 	}
@@ -96,36 +99,60 @@ func (e *exam) peer(ctx context.Context, port mad.Port) Result {
 	}
 	defer perf.Close()
 	start := time.Now()
-	_, err = perf.ClassPortInfo(ctx, mad.PerfTarget{LID: path.DLID, SL: path.SL, PKey: path.PKey, GUID: peer.GUID})
+	_, err = perf.ClassPortInfo(ctx, mad.PerfTarget{LID: path.DLID, SL: path.SL, PKey: path.PKey, GUID: path.DGID.GUID()})
 	switch {
 	case err == nil, errors.As(err, new(mad.Status)): // a refusal is an answer too
-		return here.pass("%v answered in %v", peer.Node, since(start))
+		return here.pass("%v answered in %v", peer, since(start))
 	case isSilence(err):
-		return here.result(Fail, fmt.Sprintf("no answer from %v at LID %v", peer.Node, path.DLID), "see whether that node runs, and trace the way to it")
+		return here.result(Fail, fmt.Sprintf("no answer from %v at LID %v", peer, path.DLID), "see whether that node runs, and trace the way to it")
 	}
 	return here.failWith(err, seeKernelLog)
 }
 
 // pathToPeer takes the first of the peer's ports to which there is a path. It prefers any other to the local port.
-func (e *exam) pathToPeer(ctx context.Context, port mad.Port) (peer *topology.Port, path sa.PathRecord, _ error) {
+// It also returns what to call the peer.
+func (e *exam) pathToPeer(ctx context.Context, port mad.Port) (name string, path sa.PathRecord, _ error) {
+	name = strings.TrimSpace(e.cfg.Peer)
 	client, err := sa.Dial(port, sa.Config{SMKey: e.cfg.SMKey})
 	if err != nil {
-		return nil, path, err
+		return name, path, err
 	}
 	defer client.Close()
-	peers, err := (&topology.Finder{SA: client, Names: e.cfg.Names}).Find(ctx, e.cfg.Peer)
-	if len(peers) > 1 {
-		peers = slices.DeleteFunc(peers, func(p *topology.Port) bool { return p.GUID == e.port.GUID })
-	}
-	for _, peer = range peers {
-		path = sa.PathRecord{SLID: e.port.LID, DLID: peer.LID}
+	ask := func(to sa.PathRecord) error {
+		path = to
+		path.SLID = e.port.LID
 		if e.cfg.PKey != 0 {
 			path.PKey = e.cfg.PKey.Full()
 		}
-		err = client.Get(ctx, &path)
+		return client.Get(ctx, &path)
+	}
+	// An address needs no NodeRecord, which a hardened SA would not give.
+	if to, ok := e.peerAddress(name); ok {
+		if err := ask(to); !errors.Is(err, sa.StatusNoRecords) && !errors.Is(err, sa.StatusInvalidGID) {
+			return name, path, err
+		}
+	}
+	peers, err := (&topology.Finder{SA: client, Names: e.cfg.Names}).Find(ctx, name)
+	if len(peers) > 1 {
+		peers = slices.DeleteFunc(peers, func(p *topology.Port) bool { return p.GUID == e.port.GUID })
+	}
+	for _, peer := range peers {
+		name, err = peer.Node.String(), ask(sa.PathRecord{DLID: peer.LID})
 		if !errors.Is(err, sa.StatusNoRecords) {
 			break
 		}
 	}
-	return peer, path, err
+	return name, path, err
+}
+
+var plainLID = regexp.MustCompile(`^([0-9]+|0x[0-9a-fA-F]{1,4})$`)
+
+// peerAddress returns the far end of a path, if text is plainly a LID or a GUID.
+func (e *exam) peerAddress(text string) (sa.PathRecord, bool) {
+	if plainLID.MatchString(text) {
+		lid, err := mad.ParseLID(text)
+		return sa.PathRecord{DLID: lid}, err == nil && lid.IsUnicast()
+	}
+	guid, err := mad.ParseGUID(text)
+	return sa.PathRecord{DGID: mad.MakeGID(e.port.GIDPrefix, guid)}, err == nil && guid != 0
 }

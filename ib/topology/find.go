@@ -82,7 +82,9 @@ func (g *Graph) find(r nodeRef) (found []*Port, _ error) {
 		func(p *Port) bool { return p.hasLID(r.lid) || r.guid != 0 && p.GUID == r.guid },
 		func(p *Port) bool { return r.guid != 0 && p.Node.GUID == r.guid },
 		func(p *Port) bool { return named(p.Node.Name, p.Node.Description, p.Node.String()) },
-		func(p *Port) bool { return named(p.Node.Host(), p.Node.ShortName()) },
+		func(p *Port) bool {
+			return named(firstWord(p.Node.Name)) && p.Node.Host() != "" || named(p.Node.ShortName())
+		},
 	} {
 		for p := range g.Ports() {
 			if p.hasOwnAddress() && matches(p) && (len(found) == 0 || !arePlanes(p, found[len(found)-1])) {

@@ -31,18 +31,25 @@ func (n *Node) isAdapter() bool { return n.Type == mad.NodeCA && !n.IsAggregatio
 // Host returns the name of the machine that an adapter is in, which is the first word of its Name, as in "node5 mlx5_0".
 // It is empty for a switch, a router, an aggregation node, and an adapter that its host has not named.
 func (n *Node) Host() string {
-	name := strings.TrimSpace(n.Name)
-	word, _, _ := strings.Cut(name, " ")
-	if !n.isAdapter() || noHostName.MatchString(name) || !hostName.MatchString(word) {
+	word := firstWord(n.Name)
+	if !n.isAdapter() || noHostName.MatchString(strings.TrimSpace(n.Name)) || !hostName.MatchString(word) {
 		return ""
 	}
+	return word
+}
+
+func firstWord(name string) string {
+	word, _, _ := strings.Cut(strings.TrimSpace(name), " ")
 	return word
 }
 
 // ShortName returns the name that a managed switch was given, such as "leaf7" for "MF0;leaf7:MQM9700/U1". For any other
 // node it returns Name.
 func (n *Node) ShortName() string {
-	if parts := managedSwitch.FindStringSubmatch(n.Name); parts != nil && n.isSwitch() {
+	if !n.isSwitch() {
+		return n.Name
+	}
+	if parts := managedSwitch.FindStringSubmatch(n.Name); parts != nil {
 		return parts[1]
 	}
 	return n.Name

@@ -46,7 +46,18 @@ func (r *saReader) start(ctx context.Context, lid mad.LID) (*Port, error) {
 	if err != nil {
 		return nil, err
 	}
-	return p, r.readPort(ctx, p)
+	if err := r.readPort(ctx, p); err != nil {
+		return nil, err
+	}
+	// A port sends through any of its planes that is up. Only those have records with its LID.
+	for number := 1; p.State != mad.PortActive && !p.Node.isSwitch() && number <= int(p.Node.NumPorts); number++ {
+		plane := p.Node.addPort(uint8(number))
+		plane.GUID, plane.LID = p.GUID, p.LID
+		if r.readPort(ctx, plane) == nil && plane.State == mad.PortActive {
+			p = plane
+		}
+	}
+	return p, nil
 }
 
 // meetLID asks for a table, since an adapter with planes may have a record for each.

@@ -183,3 +183,14 @@ func TestCountGivesWhatHappenedInTheInterval(t *testing.T) {
 		assert.ErrorIs(t, err, context.DeadlineExceeded)
 	})
 }
+
+func TestTraceTakesAPlaneThatIsUp(t *testing.T) {
+	simulate(t, planarFabric(), func(t *testing.T, f *testfabric.Fabric) {
+		require.NoError(t, f.SetCable(f.GID(2).GUID(), 1, false))
+		for _, cfg := range bothSources {
+			hops, err := topology.Trace(t.Context(), f.Port(1), "h2", "h0", cfg)
+			require.NoError(t, err)
+			assert.Equal(t, "h2 chip2 h0", way(hops))
+		}
+	})
+}

@@ -299,3 +299,19 @@ func TestWatchPollsWhereAnotherProgramTakesTheReports(t *testing.T) {
 		assert.Equal(t, []string{"true 0", "false 0", "false 2"}, story)
 	})
 }
+
+func TestAPlaneThatGoesDownIsACableAndNoNode(t *testing.T) {
+	simulate(t, planarFabric(), func(t *testing.T, f *testfabric.Fabric) {
+		p, err := host.Start(t.Context(), f.Port(1), new(rundir.Memory).Process())
+		require.NoError(t, err)
+		defer p.Kill()
+		for u, err := range topology.Watch(t.Context(), p.Client, topology.WatchConfig{}) {
+			require.NoError(t, err)
+			if len(u.Changes) > 0 {
+				assert.Equal(t, []string{"missing cable chip3[3] - h2[3]"}, texts(u.Changes))
+				break
+			}
+			require.NoError(t, f.SetCable(f.GID(2).GUID(), 3, false))
+		}
+	})
+}

@@ -223,6 +223,15 @@ var reportCases = []conformanceCase{
 type path = sa.PathRecord
 
 var pathCases = []conformanceCase{
+	{"TheForwardingTableLeadsToEachPortsCable", func(t *testing.T, s subnet) {
+		const lidAndBlock, fromLID = 0x3, 0x1
+		p := on(t, s, 1)
+		cable := expect(p, 0, get, fromLID, sa.LinkRecord{FromLID: p.lid})
+		table := expect(p, 0, get, lidAndBlock, sa.LinearForwardingTableRecord{LID: cable.ToLID}).Table
+		assert.Equal(t, []uint8{cable.ToPort, 0, mad.NoRoute}, []uint8{table.Port(p.lid), table.Port(cable.ToLID), table.Port(63)})
+		expect(p, sa.StatusNoRecords, get, lidAndBlock, sa.LinearForwardingTableRecord{LID: cable.ToLID, BlockNum: 700})
+		expect(p, sa.StatusNoRecords, get, lidAndBlock, sa.LinearForwardingTableRecord{LID: p.lid})
+	}},
 	{"PathByGIDOrLID", func(t *testing.T, s subnet) {
 		p, to := on(t, s, 1), on(t, s, 2)
 		best := p.join(mgid(1), full)

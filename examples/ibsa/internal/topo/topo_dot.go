@@ -116,30 +116,12 @@ func attachment(n *topology.Node) string {
 	return strings.Join(cables, " ")
 }
 
-// rowsOf gives each switch its distance from the leaves, plus 1. A spine often has a host or two, for management, so
-// a switch is a leaf only if it has at least a quarter as many as the fullest. Aggregation nodes are no hosts.
+// rowsOf puts the leaves in row 1, and each higher tier in the next.
 func rowsOf(g *topology.Graph) map[*topology.Node]int {
-	adapters, most := map[*topology.Node]int{}, 1
-	for _, c := range g.Cables {
-		for _, p := range []*topology.Port{c.A, c.B} {
-			if p.Node.Type == mad.NodeSwitch && p.Peer().Node.Type != mad.NodeSwitch && !p.Peer().Node.IsAggregationNode() {
-				adapters[p.Node]++
-				most = max(most, adapters[p.Node])
-			}
-		}
-	}
 	rows := map[*topology.Node]int{}
-	var reached []*topology.Node
-	for _, n := range g.Nodes {
-		if 4*adapters[n] >= most {
-			rows[n], reached = 1, append(reached, n)
-		}
-	}
-	for i := 0; i < len(reached); i++ {
-		for _, p := range reached[i].Ports {
-			if far := p.Peer(); far != nil && far.Node.Type == mad.NodeSwitch && rows[far.Node] == 0 {
-				rows[far.Node], reached = rows[p.Node]+1, append(reached, far.Node)
-			}
+	for level, tier := range g.Tiers() {
+		for _, n := range tier {
+			rows[n] = level + 1
 		}
 	}
 	// An adapter stands one row below its lowest switch.

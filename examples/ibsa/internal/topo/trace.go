@@ -3,6 +3,7 @@ package topo
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/output"
 	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/tool"
 	"github.com/madrigal-ib/madrigal/ib/mad"
+	"github.com/madrigal-ib/madrigal/ib/sa"
 	"github.com/madrigal-ib/madrigal/ib/topology"
 )
 
@@ -44,6 +46,9 @@ func Trace(ctx context.Context, t *tool.Tool) error {
 	done := t.WaitingFor("the forwarding tables")
 	hops, traceErr := topology.Trace(limited, port, from, to, discoveryConfig(t))
 	done()
+	if errors.Is(traceErr, sa.ErrIgnored) {
+		traceErr = fmt.Errorf("%w (see --sm-key and --direct)", traceErr)
+	}
 	var counts counted
 	if t.Interval > 0 && len(hops) > 0 { // also of a broken way, whose last hop counts the discards
 		done := t.WaitingFor("the counters")
@@ -121,16 +126,16 @@ func hopRow(index int, h topology.Hop) output.Row {
 
 // countsRow gives the errors of both of a hop's ports, and the discards and waits of the port by which packets leave.
 func countsRow(in, out mad.Counts) output.Row {
-	var errors []mad.Count
+	var faults []mad.Count
 	for _, counts := range []mad.Counts{in, out} {
 		for counter, count := range counts.All() {
 			if counter.IsError() && counter != mad.PortXmitDiscards {
-				errors = append(errors, count)
+				faults = append(faults, count)
 			}
 		}
 	}
 	return output.Row{
-		{"errors", sum(errors...)}, {"discards", sum(out.Get(mad.PortXmitDiscards))}, {"transmit_wait", sum(out.Get(mad.PortXmitWait))},
+		{"errors", sum(faults...)}, {"discards", sum(out.Get(mad.PortXmitDiscards))}, {"transmit_wait", sum(out.Get(mad.PortXmitWait))},
 		{"in_counters", eachCounter(in)}, {"out_counters", eachCounter(out)},
 	}
 }
