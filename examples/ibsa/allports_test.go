@@ -165,7 +165,7 @@ func TestDoctorNamesADeadPlaneAndUnsafeTracepoints(t *testing.T) {
 }
 
 func TestDoctorSaysWhichRequestsTheSAIgnores(t *testing.T) {
-	simulate(t, testfabric.Config{HardenedSA: true, FlowControl: true}, func(w *world) {
+	simulate(t, testfabric.Config{HardenedSA: true, PortFlowControl: true}, func(w *world) {
 		assert.Equal(t, []any{ignoredByHardened}, column(t, w.succeed("doctor --json"), "ignored"))
 		assert.Regexp(t, "^warn answered .* ignores GetTable MCMemberRecord, .*hardened SA.*--sm-key.*sa_etm_max_num", w.finding("sa", ""))
 		assert.Contains(t, w.finding("sa", "--sm-key 1"), "with the SM_Key it serves 8 of them")

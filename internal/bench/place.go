@@ -114,7 +114,8 @@ func (p place) measure(ctx context.Context, rows []row, rounds int, bin string) 
 	}
 	wrapper := map[place][]string{
 		ibsim: {simScript},
-		lab:   {labScript, "run", "--timeout", strconv.Itoa(rounds * roundSeconds), "--"},
+		// The guest's clock counts instructions. By the host's, a row would mostly measure what QEMU charges for a switch of threads.
+		lab: {"env", "LAB_ICOUNT=0", labScript, "run", "--timeout", strconv.Itoa(rounds * roundSeconds), "--"},
 	}[p]
 	output, err := command(ctx, append(wrapper, "env", "LAB_BIN="+bin, "sh", script)...).Output()
 	if err != nil {

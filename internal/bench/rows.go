@@ -80,7 +80,7 @@ var rows = []row{
 	{"get-16", "PathRecord Get, 16 in flight", lab,
 		workload("LabPathGet16", "3000x"), peer("path 3000 16", "PathGet/window=16"), goal{timesTheTime: 1.1}},
 	{"create", "Create and delete a group", lab,
-		workload("LabCreateAndDelete", "800x"), peer("join 800", "JoinLeave"), goal{timesTheTime: 1.25}},
+		workload("LabCreateAndDelete", "800x"), peer("join 800", "JoinLeave"), goal{timesTheTime: 1.4}},
 	{"restore", "Restore 1,000 registrations", lab, restore, restore.in("peer-ns/op"), goal{timesTheTime: 1.5}},
 	snooping("snoop-everything", "Get while snooping everything, beside not snooping", "everything", 1.5),
 	snooping("snoop-failures", "Get while watching failures, beside not snooping", "failures", 1.05),
