@@ -27,6 +27,10 @@ type Group struct {
 	// LeaveIPoIB lets the last release take the port out of a group with an IPoIB MGID even if the kernel cannot be asked
 	// whether it needs the membership. By default the port then stays.
 	LeaveIPoIB bool
+	// OnBehalf holds the group for another program, which has joined it without Madrigal. The port then stays in the
+	// group when this Client closes or dies. Only Leave, or a Join that is given up, can take it out. The agent takes no
+	// new reference in the kernel for the group meanwhile. snoop.AdoptJoins sets this.
+	OnBehalf bool
 }
 
 // GroupParams describe a group to create. A zero field accepts whatever an existing group has.
@@ -113,6 +117,9 @@ func (g Group) wish() (kind.Wish, error) {
 	}
 	if g.LeaveIPoIB {
 		flags |= kind.LeaveIPoIB
+	}
+	if g.OnBehalf {
+		flags |= kind.OnBehalf
 	}
 	if p := g.Create; p != nil {
 		flags |= kind.Create

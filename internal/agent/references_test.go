@@ -299,3 +299,50 @@ func TestDeleteSeenDuringASetCountsOnlyIfItCameLater(t *testing.T) {
 		})
 	}
 }
+
+func (h *host) joinOnBehalf(s *Session, serial uint64) {
+	w, err := kind.GroupWish(plainMGID, sa.FullMember, kind.Create|kind.OnBehalf, &likeRDMACM)
+	require.NoError(h.t, err)
+	s.Hold(serial, w, table.State{})
+	h.pass(instant)
+}
+
+func TestNoReferenceIsTakenWhileAnOutsiderReliesOnTheGroup(t *testing.T) {
+	onHost(t, func(h *host) {
+		h.joinOnBehalf(h.session, 1)
+		h.join(2, plainMGID, kind.FullMember, likeRDMACM)
+		h.pass(time.Minute)
+		require.Zero(t, h.kernel.takes)
+		h.release(1)
+		require.True(t, h.kernel.Holds(plainRef))
+	})
+}
+
+func TestEarlierReferenceIsKeptForAnOutsider(t *testing.T) {
+	onHost(t, func(h *host) {
+		h.join(1, plainMGID, kind.FullMember, likeRDMACM)
+		h.joinOnBehalf(h.session, 2)
+		h.ResetLog()
+		h.release(1)
+		h.pass(time.Minute)
+		require.Empty(t, h.Log())
+		h.release(2)
+		require.Zero(t, h.parts(plainMGID))
+		require.False(t, h.kernel.Holds(plainRef))
+	})
+}
+
+func TestGroupLeftToAnOutsiderIsOursAgainOnceThatHasDeletedIt(t *testing.T) {
+	onHost(t, func(h *host) {
+		h.joinOnBehalf(h.agent.Attach(2, &recorder{states: map[uint64][]table.State{}}), 1)
+		h.join(1, plainMGID, kind.FullMember, likeRDMACM)
+		h.agent.Drop(2)
+		_, err := h.kernel.send(mad.MethodDelete, plainMGID, kind.FullMember)
+		require.NoError(t, err)
+		h.session.Deleted(Deletion{Key: kind.Key{Kind: kind.Multicast, ID: plainMGID}, Parts: kind.FullMember, At: time.Now()})
+		h.pass(instant)
+		require.Equal(t, kind.FullMember, h.parts(plainMGID))
+		h.release(1)
+		require.Zero(t, h.parts(plainMGID))
+	})
+}

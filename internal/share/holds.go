@@ -242,14 +242,20 @@ func (t *holds) sendReleases(serials ...uint64) {
 	}
 }
 
-// releaseAll ends every handle, and refuses new ones.
+// releaseAll ends every handle, and refuses new ones. A hold with OnBehalf is not released, so that its record stays: the
+// agent ends it when it finds this client gone.
 func (t *holds) releaseAll() (acknowledgements []chan struct{}) {
 	t.mu.Lock()
 	t.closed, t.handles = true, 0
 	t.failListings(mad.ErrClosed)
-	serials := slices.Collect(maps.Keys(t.bySerial))
-	for _, h := range t.bySerial {
-		t.retire(h)
+	var serials []uint64
+	for serial, h := range t.bySerial {
+		if h.wish.Flags&kind.OnBehalf != 0 {
+			t.remove(h)
+		} else {
+			t.retire(h)
+			serials = append(serials, serial)
+		}
 		h.wake()
 		h.feed.wakeAll()
 	}

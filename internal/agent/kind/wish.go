@@ -57,10 +57,13 @@ const (
 	Wait
 	// LeaveIPoIB lets the port leave a group that the kernel may need.
 	LeaveIPoIB
+	// OnBehalf holds a group for a program that has joined it without the agent. Only a release deletes the record: it
+	// stays when the hold's client dies or closes.
+	OnBehalf
 
 	// LastingFlags of a granted hold apply until the port's last release.
 	LastingFlags = Create | LeaveIPoIB
-	knownFlags   = Create | Exact | Wait | LeaveIPoIB
+	knownFlags   = Create | Exact | Wait | LeaveIPoIB | OnBehalf
 )
 
 // A Wish is what a holder wants of a key. It is comparable, and free of anything that the SM can change.

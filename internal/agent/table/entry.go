@@ -17,6 +17,7 @@ type entry struct {
 
 	holds holders
 	// kept are the lasting flags of granted holds that have been released. Create is not kept without a hold.
+	// OnBehalf is kept only of a hold that has ended without a release, whose program may still be running.
 	kept kind.Flags
 	// record is in wire format. For a group it is the SA's last answer. For a service it is in the wish of every hold, and
 	// after the last release it says which name is ours.
@@ -119,8 +120,14 @@ func (e *entry) expiresAt() Time {
 // sparesKernel reports whether only the kernel may delete the record, when our reference is dropped.
 func (e *entry) sparesKernel() bool { return e.key.IsIPoIB() && e.flags()&kind.LeaveIPoIB == 0 }
 
-// mustStay reports whether the record is never to be deleted, as things stand.
-func (e *entry) mustStay() bool { return e.sparesKernel() && e.reference.held == 0 }
+// servesOutsider reports whether a program that knows nothing of the agent may rely on the record.
+func (e *entry) servesOutsider() bool { return e.holds.onBehalf > 0 || e.kept&kind.OnBehalf != 0 }
+
+// mustStay reports whether the record is never to be deleted, as things stand. A reference is dropped in any case, since
+// one that nobody looks after would mislead the kernel's next joiner.
+func (e *entry) mustStay() bool {
+	return (e.sparesKernel() || e.kept&kind.OnBehalf != 0) && e.reference.held == 0
+}
 
 // isIdle reports whether the entry has nothing left to do under the present SM.
 func (e *entry) isIdle() bool {

@@ -43,6 +43,8 @@ type holders struct {
 	wanting, having partCounts
 	// creators and leavers count the granted holds with Create, and with LeaveIPoIB.
 	creators, leavers uint16
+	// onBehalf counts the holds with OnBehalf, in any phase.
+	onBehalf uint16
 }
 
 type partCounts [4]uint16
@@ -84,12 +86,19 @@ func (hs *holders) flags() (flags kind.Flags) {
 func (hs *holders) add(h *hold) {
 	h.index = int32(len(hs.all))
 	hs.all = append(hs.all, h)
-	hs.wanting.add(h.wish.Parts, 1)
+	hs.want(h, 1)
+}
+
+func (hs *holders) want(h *hold, n uint16) {
+	hs.wanting.add(h.wish.Parts, n)
+	if h.wish.Flags&kind.OnBehalf != 0 {
+		hs.onBehalf += n
+	}
 }
 
 func (hs *holders) remove(h *hold) {
-	hs.setPhase(h, asking) // such a hold is in no count but wanting
-	hs.wanting.add(h.wish.Parts, minusOne)
+	hs.setPhase(h, asking) // such a hold is only in the counts of want
+	hs.want(h, minusOne)
 	last := len(hs.all) - 1
 	hs.swap(h, hs.all[last])
 	hs.all[last] = nil

@@ -34,7 +34,7 @@ func (t *Table) replay(l Line) {
 	} else if e.key.Kind == kind.Multicast && kind.IsGroupRecord(s.Record) {
 		e.record = s.Record
 	}
-	e.kept, e.confirmed, e.setAt = s.Kept&kind.LastingFlags, s.Confirmed&s.Maybe, s.SetAt
+	e.kept, e.confirmed, e.setAt = s.Kept&(kind.LastingFlags|kind.OnBehalf), s.Confirmed&s.Maybe, s.SetAt
 	if s.LID != t.sa.port.LID {
 		e.confirmed = 0
 	}

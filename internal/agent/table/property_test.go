@@ -42,6 +42,8 @@ type world struct {
 	// records are the master's, and standby what the other SM has kept.
 	records, standby map[kind.Key]saRecord
 	flights          []*flight
+	// abandoned are the groups that a client held on another's behalf when it died. The SA may keep them for ever.
+	abandoned map[kind.Key]bool
 	// loss is the chance that a request or an answer is lost.
 	loss  float64
 	trace []string
@@ -94,6 +96,7 @@ func (w *world) Write(l Line, _ iter.Seq[Line], _ int) error {
 func newWorld(t *testing.T, seed uint64) *world {
 	w := &world{t: t, random: rand.New(rand.NewPCG(seed, 0)), now: start, port: Port{LID: 5, SM: 1}}
 	w.records, w.standby = map[kind.Key]saRecord{}, map[kind.Key]saRecord{}
+	w.abandoned = map[kind.Key]bool{}
 	for i := range w.clients {
 		w.clients[i] = w.newClient()
 	}
@@ -127,7 +130,7 @@ func (w *world) do(change func()) {
 		w.fail("%v", err)
 	}
 	for key, r := range w.records {
-		if e := w.table.entries[key]; e == nil || !e.tomb.residue().Has(r.parts) {
+		if e := w.table.entries[key]; !w.abandoned[key] && (e == nil || !e.tomb.residue().Has(r.parts)) {
 			w.fail("the table has lost sight of %v", key)
 		}
 	}
@@ -157,7 +160,11 @@ func (w *world) randomWish() (wish kind.Wish) {
 	switch n := w.random.IntN(3); w.random.IntN(3) {
 	case 0:
 		state := []sa.JoinState{sa.FullMember, sa.SendOnlyFullMember, sa.FullMember | sa.NonMember}[w.random.IntN(3)]
-		wish, err = kind.GroupWish(mad.GID{0xff, 15: byte(n)}, state, kind.Create, &sa.MCMemberRecord{})
+		flags := kind.Create
+		if n == 0 && w.random.IntN(2) == 0 { // the other groups keep every check for leaks
+			flags |= kind.OnBehalf
+		}
+		wish, err = kind.GroupWish(mad.GID{0xff, 15: byte(n)}, state, flags, &sa.MCMemberRecord{})
 	case 1:
 		wish, err = w.service(uint64(n))
 	default:
@@ -197,7 +204,7 @@ func (w *world) act() {
 		w.note("client %d dies", c.id)
 		w.clients[i] = w.newClient()
 		w.do(func() {
-			w.table.Drop(c.id)
+			w.drop(c)
 			w.clients[i].session = w.table.Attach(w.nextID, w.clients[i])
 		})
 	case roll < 88:
@@ -211,6 +218,21 @@ func (w *world) act() {
 		w.loss = []float64{0, 0, 0.3, 1}[w.random.IntN(4)]
 		w.note("loss %v", w.loss)
 	}
+}
+
+// drop buries a client, which must not lead to a Delete of what it held on another's behalf.
+func (w *world) drop(c *worldClient) {
+	w.table.Drop(c.id)
+	for _, wish := range c.wishes {
+		if wish.Flags&kind.OnBehalf == 0 {
+			continue
+		}
+		w.abandoned[wish.Key] = true
+		if e := w.table.entries[wish.Key]; e != nil && w.table.unwanted(e) != 0 {
+			w.fail("%v is to be deleted, though client %d held it on another's behalf", wish.Key, c.id)
+		}
+	}
+	clear(c.wishes)
 }
 
 func (w *world) handOver() {
@@ -335,7 +357,7 @@ func (w *world) requireAgreement() {
 		}
 	}
 	for key, at := range w.records {
-		if wanted[key] == 0 || at.parts&^wanted[key]&kind.NonMember != 0 {
+		if !w.abandoned[key] && (wanted[key] == 0 || at.parts&^wanted[key]&kind.NonMember != 0) {
 			w.fail("the SA still has parts %d of %v", at.parts, key)
 		}
 	}
@@ -353,8 +375,7 @@ func run(t *testing.T, seed uint64) (trace []string) {
 		w.requireAgreement()
 	}
 	for _, c := range w.clients {
-		clear(c.wishes)
-		w.do(func() { w.table.Drop(c.id) })
+		w.do(func() { w.drop(c) })
 	}
 	for range MaxRevivals + 1 {
 		w.pass(time.Minute)

@@ -60,8 +60,12 @@ type KernelResult struct {
 
 func (t *Table) takesReferences() bool { return t.cfg.Referenced != nil && t.cfg.WhyNoReferences == "" }
 
+// mayRefer is false while an outsider relies on the record, which the kernel would delete when the reference died with us.
+// A reference from before is kept, since dropping it would delete the record now.
+func (t *Table) mayRefer(e *entry) bool { return t.takesReferences() && !e.servesOutsider() }
+
 func (t *Table) wantsReference(e *entry) bool {
-	return e.key.Kind == kind.Multicast && t.takesReferences() && !e.reference.blocked && e.holds.granted > 0 && e.trusted() != 0 &&
+	return e.key.Kind == kind.Multicast && t.mayRefer(e) && !e.reference.blocked && e.holds.granted > 0 && e.trusted() != 0 &&
 		kind.Referable(e.tomb.maybe)&^e.reference.held != 0
 }
 
@@ -72,7 +76,7 @@ func (t *Table) kernelTask(e *entry, op Op) KernelTask {
 	const patience = 4
 	return KernelTask{
 		Applies: true, Maybe: e.tomb.maybe, Confirmed: e.confirmed,
-		Take: t.takesReferences() && (op == Refer || op == Register), Borrow: t.takesReferences() && !e.sparesKernel(),
+		Take: t.mayRefer(e) && (op == Refer || op == Register), Borrow: t.takesReferences() && !e.sparesKernel(),
 		Spare: e.sparesKernel(), Patient: !e.setback.obstacle.isSilence() || e.setback.tries < patience,
 	}
 }
@@ -195,6 +199,8 @@ func (t *Table) protectionOf(e *entry) Protection {
 		return Protection{WhyNot: t.cfg.WhyNoReferences}
 	case e.trusted() == 0 || e.holds.empty():
 		return Protection{WhyNot: "the port is not known to be a member"}
+	case e.servesOutsider():
+		return Protection{WhyNot: "it is held for a program that joined by itself"}
 	case parts == 0:
 		return Protection{WhyNot: "the kernel counts only FullMember and SendOnlyFullMember"}
 	case ref.failure != nil:

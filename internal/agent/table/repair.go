@@ -48,6 +48,7 @@ func (t *Table) repair(e *entry, parts kind.Parts) {
 	}
 	isRepeated := t.now < e.repairsPaidAt+time.Minute
 	e.lose(errDeletedByOther)
+	e.kept &^= kind.OnBehalf // the program that the record was left to has gone, or would be cut off without us too
 	e.setback.retryAt = keyAllowance.spend(&e.repairsPaidAt, t.now)
 	if isRepeated {
 		e.setback.retryAt = max(e.setback.retryAt, portAllowance.spend(&t.repairsPaidAt, t.now))

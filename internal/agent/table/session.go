@@ -154,7 +154,7 @@ func (e *entry) reclaim(h *hold, last State) {
 func (s *Session) Synced() {
 	for _, h := range s.client.inOrder() {
 		if !h.claimed {
-			s.table.release(h, true)
+			s.table.abandon(h, true)
 		}
 	}
 }
@@ -201,7 +201,7 @@ func (t *Table) Drop(id ClientID) int {
 	delete(t.clients, id)
 	holds := c.inOrder()
 	for _, h := range holds {
-		t.release(h, false)
+		t.abandon(h, false)
 	}
 	return len(holds)
 }
@@ -226,6 +226,12 @@ func (t *Table) removeHold(h *hold, refused bool) {
 func (t *Table) endHold(h *hold, refused bool) {
 	t.removeHold(h, refused)
 	_ = t.record(h.entry, Line{Op: OpRelease, Client: h.client.id, Serial: h.serial, Wish: kind.Wish{Key: h.wish.Key}})
+}
+
+// abandon ends a hold for which no Release has come. If it was on behalf of another program, the record stays.
+func (t *Table) abandon(h *hold, asked bool) {
+	h.entry.kept |= h.wish.Flags & kind.OnBehalf
+	t.release(h, asked)
 }
 
 // release ends a hold. asked is false if its client has died.

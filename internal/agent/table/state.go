@@ -44,7 +44,7 @@ func (s State) Serves(held, w kind.Wish) (bool, error) {
 	if w == held {
 		return s.Status != Held || w.Conflict(s.Record) == nil, nil
 	}
-	if s.Status != Held || w.Parts != held.Parts || w.Flags&kind.LastingFlags&^held.Flags != 0 {
+	if s.Status != Held || w.Parts != held.Parts || w.Flags&kind.LastingFlags&^held.Flags != 0 || (w.Flags^held.Flags)&kind.OnBehalf != 0 {
 		return false, nil
 	}
 	err := w.Conflict(s.Record)
