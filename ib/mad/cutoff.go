@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
-	"time"
 )
 
 // ErrLimitedMember is a local port that is only a limited member of a partition. It reaches the full members, such as
@@ -46,25 +44,4 @@ func whyNoLink(p Port) error {
 		return attr.WhyInactive()
 	}
 	return nil
-}
-
-// recentKeys reads a port's P_Key table at most once a second. Hundreds of a sweep's requests may time out together, and
-// the table is over a hundred files.
-type recentKeys struct {
-	port Port
-
-	mu   sync.Mutex // guards the rest
-	at   time.Time
-	keys []PKey
-	err  error
-}
-
-func (r *recentKeys) read() ([]PKey, error) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if time.Since(r.at) >= time.Second {
-		r.keys, r.err = r.port.PKeys()
-		r.at = time.Now()
-	}
-	return r.keys, r.err
 }

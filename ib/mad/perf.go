@@ -8,12 +8,13 @@ import (
 	"sync/atomic"
 
 	"github.com/madrigal-ib/madrigal/internal/inflight"
+	"github.com/madrigal-ib/madrigal/internal/recent"
 )
 
 // A PerfClient reads port counters from any node. Only Reset clears any. It is safe for concurrent use.
 type PerfClient struct {
 	getter getter
-	keys   *recentKeys
+	keys   func() ([]PKey, error) // the local port's, as of the last second
 }
 
 // maxSilentNodes is how many requests of a sweep may be overdue. It is the size of Linux's receive queue for MADs, so
@@ -58,7 +59,7 @@ func DialPerf(p Port, cfg ClientConfig) (*PerfClient, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &PerfClient{getter: g, keys: &recentKeys{port: p}}, nil
+	return &PerfClient{getter: g, keys: recent.Values(p.PKeys)}, nil
 }
 
 // ClassPortInfo returns the capabilities of the target's node, which say what PortCountersExtended holds there.
@@ -122,7 +123,7 @@ func (c *PerfClient) ask(ctx context.Context, window *inflight.Window, method Me
 	case errors.Is(err, StatusInvalidField):
 		err = fmt.Errorf("%w; check the port number, which starts at 1 on an adapter", err)
 	case errors.Is(err, ErrTimeout):
-		if why := whyCutOff(c.getter.port, c.keys.read, t.PKey); why != nil {
+		if why := whyCutOff(c.getter.port, c.keys, t.PKey); why != nil {
 			err = fmt.Errorf("%w; %w", err, why)
 		}
 	}

@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/internal/backoff"
+	"github.com/madrigal-ib/madrigal/internal/recent"
 )
 
 // PathCacheConfig holds a PathCache's settings. A value of zero or less stands for the default.
@@ -71,6 +73,7 @@ type PathCache struct {
 	table pathTable // written under mu
 
 	client *Client
+	keys   func() ([]mad.PKey, error) // the local port's, as of the last second
 	cfg    PathCacheConfig
 	born   time.Time
 	ctx    context.Context // ends at Close
@@ -105,6 +108,7 @@ const maxAbandonedFlights = 256
 func NewPathCache(c *Client, cfg PathCacheConfig) *PathCache {
 	pc := &PathCache{client: c, cfg: cfg.withDefaults(), born: time.Now(), flights: map[pathKey]*flight{}}
 	pc.ctx, pc.cancel = context.WithCancel(context.Background())
+	pc.keys = recent.Values(c.port.PKeys)
 	pc.table.init()
 	return pc
 }
@@ -186,9 +190,22 @@ func (c *PathCache) lookupError(key pathKey, err error) error {
 	}
 	err = mad.Cause(err)
 	if errors.Is(err, StatusNoRecords) {
-		err = fmt.Errorf("%w: the destination is unknown or down, or not in that partition", inWords(err))
+		err = fmt.Errorf("%w: %w", inWords(err), c.whyNoPath(key.pkey))
 	}
 	return c.client.opError(fmt.Sprintf("find a path to %s with P_Key %v", to, key.pkey), err)
+}
+
+// whyNoPath looks at the local port's partitions before it blames the destination. It may read sysfs, so c.mu must not
+// be held.
+func (c *PathCache) whyNoPath(pkey mad.PKey) error {
+	switch keys, err := c.keys(); {
+	case err != nil || slices.Contains(keys, pkey.Full()):
+		return errors.New("the destination is unknown or down, or not in that partition")
+	case slices.ContainsFunc(keys, pkey.SamePartition):
+		return fmt.Errorf("the destination is unknown or down, or no full member of that partition, and at this end %w", mad.ErrLimitedMember)
+	default:
+		return errors.New("the local port is not in that partition; add it in the SM's partition settings")
+	}
 }
 
 // findOrFly returns the entry that holds key's path, or else the flight that will bring it.
@@ -238,6 +255,9 @@ func (c *PathCache) fly(key pathKey) *flight {
 		defer close(f.done)
 		defer cancel()
 		path, err := c.client.queryPath(ctx, key)
+		if err != nil {
+			f.err = c.lookupError(key, err)
+		}
 
 		c.mu.Lock()
 		defer c.mu.Unlock()
@@ -247,9 +267,6 @@ func (c *PathCache) fly(key pathKey) *flight {
 			return
 		}
 		f.path, f.outdated = path, epoch != c.epoch && isVerdict(err)
-		if err != nil {
-			f.err = c.lookupError(key, err)
-		}
 		c.noteOutcome(err)
 		if c.flights[key] == f {
 			c.ground(key)

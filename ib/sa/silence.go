@@ -150,13 +150,14 @@ var caps = map[mad.AttrID]string{
 
 // likelyCause says why an SA that answers ClassPortInfo would leave this request unanswered, and what to do.
 func (d *diagnosis) likelyCause() string {
-	const mlx4 = "a ConnectX-3 (mlx4) with SR-IOV on drops this request, so use GetTable or set mlx4_core's num_vfs to 0"
+	const mlx4 = "if the adapter is a ConnectX-3 (mlx4) with SR-IOV on, it drops this request, so use GetTable or set num_vfs to 0"
+	const overloaded = "the SA may be overloaded or the link may lose packets, so see the SM's log and the port's error counters"
 	const wrongKey = "OpenSM ignores a request whose SM_Key is wrong, so compare it with the SM's sa_key"
 	switch isMemberGet := d.method == mad.MethodGet && d.attr == AttrMCMemberRecord; {
 	case isMemberGet && d.client.smKey != 0:
 		return mlx4 + "; also, " + wrongKey
 	case isMemberGet:
-		return mlx4
+		return mlx4 + "; otherwise " + overloaded
 	case d.client.smKey != 0:
 		return wrongKey
 	case d.method == mad.MethodSet && caps[d.attr] != "":
@@ -164,5 +165,5 @@ func (d *diagnosis) likelyCause() string {
 	case !d.isServedToAll():
 		return "a hardened SA (sa_enhanced_trust_model) serves it only to a client with the SM's sa_key, so give that as the SM_Key"
 	}
-	return "the SA may be overloaded or the link may lose packets, so see the SM's log and the port's error counters"
+	return overloaded
 }

@@ -44,6 +44,8 @@ func dialCanned(t testing.TB, reply []byte) *sa.Client {
 	return dialStub(t, func(wire []byte) []byte { return append(wire[:mad.HeaderSize], reply[mad.HeaderSize:]...) })
 }
 
+func (*stubPort) PKeys() ([]mad.PKey, error) { return []mad.PKey{mad.DefaultPKey}, nil }
+
 func (p *stubPort) Name() string { return "stub0:1" }
 
 func (p *stubPort) Register(mad.Agent) (mad.Transport, error) {
