@@ -136,6 +136,7 @@ func TestField21ErrorsNameWhatThisPortKnowsOfItself(t *testing.T) {
 		for _, line := range []string{"path 3", "counters 3", "counters node2", "counters 3/1", "counters --all", "query nodes", "query links"} {
 			assert.Contains(t, w.ibsa(line).err, "only a limited member", line)
 		}
+		assert.Contains(t, w.ibsa("path 999").err, "the SA knows no such port", "a slip in the LID is as likely as ever")
 		w.host.Sysfs = func(string) (mad.Counts, error) { return mad.Counts{}, nil }
 		assert.Equal(t, []any{2.0}, column(t, w.succeed("counters --json"), "lid"), "it cannot ask itself, but has sysfs")
 
@@ -145,5 +146,17 @@ func TestField21ErrorsNameWhatThisPortKnowsOfItself(t *testing.T) {
 			assert.Contains(t, said, "it has no link", line)
 			assert.NotRegexp(t, "LID/PORT|M_Key|--sm-key|check the LID", said, line)
 		}
+	})
+}
+
+func TestField20CountersOfAllThatAPartitionShowsAreNotThoseOfAll(t *testing.T) {
+	simulate(t, testfabric.Config{}, func(w *world) {
+		w.SetPKeys(here, 0x7fff)
+		w.SetPKeys(2, 0x7fff)
+		require.NoError(t, w.SetCounter(w.GID(2).GUID(), 1, mad.SymbolErrorCounter, 7))
+		r := w.ibsa("counters --all --json")
+		assert.NotContains(t, column(t, r.out, "symbol_error_counter"), "7")
+		assert.Equal(t, cli.ExitFailed, r.status)
+		assert.Contains(t, r.err, "the list may lack ports")
 	})
 }

@@ -54,7 +54,10 @@ func Run(ctx context.Context, t *tool.Tool) error {
 		if err := c.find(ctx, local, targets); err != nil {
 			return err
 		}
-		return c.fromFabric(ctx)
+		if err := c.fromFabric(ctx); err != nil || !t.All {
+			return err
+		}
+		return tool.WhyPartial(port) // a script must not take a part of the subnet for all of it
 	})
 	return t.Summarize(err, c.failures, "reading")
 }
@@ -152,9 +155,6 @@ func (c *census) find(ctx context.Context, local mad.PortAttr, targets []selecti
 	case c.All:
 		err := c.loadNodes(ctx)
 		c.add(c.nodes.all, target{})
-		if err == nil {
-			c.NoteIfHidden(c.port)
-		}
 		return err
 	case len(targets) == 0:
 		c.readings = []reading{ownReading(c.port, local)}

@@ -31,7 +31,9 @@ func Run(ctx context.Context, t *tool.Tool) error {
 			records, err = askSA(ctx, t, port, client, k, f)
 		}
 		if err == nil && !t.Direct && slices.Contains(aboutPorts, k.attr) {
-			t.NoteIfHidden(port)
+			if why := tool.WhyPartial(port); why != nil {
+				t.Note("%v", why)
+			}
 		}
 		if err == nil && k.complete != nil && len(records) > 0 {
 			k.complete(ctx, t, port, client, records)
