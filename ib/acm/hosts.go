@@ -29,6 +29,8 @@ type hosts struct {
 	// badLines says what is wrong with the first lines that are not used, and unused counts them all.
 	badLines []string
 	unused   int
+	// addresses counts the lines that give an IP address. A file has one for each host, so they share one warning.
+	addresses int
 }
 
 type hostEntry struct {
@@ -69,7 +71,8 @@ func (h *hosts) add(line int, words []string) error {
 	if err != nil {
 		return err
 	}
-	if _, err := netip.ParseAddr(words[0]); err == nil { // the neighbour table has those
+	if _, err := netip.ParseAddr(words[0]); err == nil {
+		h.addresses++
 		return nil
 	}
 	key := strings.ToLower(words[0])
@@ -92,13 +95,18 @@ func (h *hosts) namesOf(gid mad.GID) []string {
 }
 
 func (h *hosts) warnings() []string {
-	switch {
-	case h.err != nil:
+	if h.err != nil {
 		return []string{"names are not looked up: " + h.err.Error()}
-	case h.unused > len(h.badLines):
-		return append(slices.Clone(h.badLines), fmt.Sprintf("%d more lines of the hosts file are not used", h.unused-len(h.badLines)))
 	}
-	return slices.Clone(h.badLines)
+	warnings := slices.Clone(h.badLines)
+	if h.unused > len(h.badLines) {
+		warnings = append(warnings, fmt.Sprintf("%d more lines of the hosts file are not used", h.unused-len(h.badLines)))
+	}
+	if h.addresses > 0 {
+		warnings = append(warnings, fmt.Sprintf("lines of the hosts file that give an IP address (%d) are not used, "+
+			"since IPoIB's neighbour table gives those GIDs; remove them", h.addresses))
+	}
+	return warnings
 }
 
 // A hostsFile follows the file at a path.

@@ -15,7 +15,7 @@ func TestField22HostsAsPeopleSaveThem(t *testing.T) {
 	for _, text := range []string{
 		"node fe80::1", "\ufeffnode fe80::1\r\n", "# all\n\n\tNode\t FE80:0:0:0:0:0:0:1  # rack 2\n", "node\u00a0fe80::1\nnode fe80::1\n",
 		"node fe80::1 0x000048", "node fe80::1 0x000048 0x80\n", "\xff\xfe" + strings.Join(strings.Split("node fe80::1\n", ""), "\x00") + "\x00",
-		"# all\rnode fe80::1\r", "node fe80::1\n192.0.2.1 fe80::1\nfe80::200:0:0:1 fe80::1\n192.0.2.1 fe80::2\n",
+		"# all\rnode fe80::1\r",
 	} {
 		h := parseHosts("hosts", strings.NewReader(text))
 		assert.Equal(t, gid, h.gid("node"), text)
@@ -59,4 +59,11 @@ func TestLastLineOfANameCountsAndEachUnusedLineIsAWarning(t *testing.T) {
 	warnings := parseHosts("hosts", strings.NewReader(strings.Repeat("bad\n", 150))).warnings()
 	require.Len(t, warnings, 101)
 	assert.Equal(t, "50 more lines of the hosts file are not used", warnings[100])
+}
+
+func TestLinesWithIPAddressesShareOneWarning(t *testing.T) {
+	h := parseHosts("hosts", strings.NewReader("node fe80::1\n192.0.2.1 fe80::1\nfe80::200:0:0:1 fe80::1\n192.0.2.1 fe80::2\n"))
+	assert.Equal(t, []string{"node"}, h.namesOf(mad.MustParseGID("fe80::1")))
+	require.Len(t, h.warnings(), 1)
+	assert.Contains(t, h.warnings()[0], "an IP address (3) are not used")
 }

@@ -58,6 +58,7 @@ type Fabric struct {
 	sim     *testfabric.Fabric
 	test    TB // nil outside a test
 	runDirs runDirs[int]
+	skipped []*testfabric.SyntaxError // of Config.Topology
 
 	mu        sync.Mutex                       // guards the rest
 	processes map[*ib.Client]*host.Process     // the open clients; nil once the fabric is closed
@@ -65,13 +66,19 @@ type Fabric struct {
 	mistake   error                            // the first, outside a test
 }
 
-// New is NewFabric for a test: an error ends the test, and the end of the test closes the fabric.
+// New is NewFabric for a test: an error ends the test, and the end of the test closes the fabric. If t has
+// Logf, as testing.T does, each line of Config.Topology that was skipped is logged.
 func New(t TB, cfg Config) *Fabric {
 	t.Helper()
 	f, err := NewFabric(cfg)
 	if err != nil {
 		t.Fatalf("%v", err)
 		return nil
+	}
+	if log, ok := t.(interface{ Logf(string, ...any) }); ok {
+		for _, line := range f.skipped {
+			log.Logf("ibtest: Config.Topology: skipped %v", line)
+		}
 	}
 	f.test = t
 	t.Cleanup(func() { _ = f.Close() }) // its mistakes have failed the test already
@@ -97,9 +104,13 @@ func NewFabric(cfg Config) (*Fabric, error) {
 	if err != nil {
 		return nil, &mad.OpError{Op: "make a simulated fabric", Err: err}
 	}
-	return &Fabric{
+	f := &Fabric{
 		sim: testfabric.New(sim), processes: map[*ib.Client]*host.Process{}, ended: map[weak.Pointer[ib.Client]]bool{},
-	}, nil
+	}
+	if sim.Topology != nil {
+		f.skipped = sim.Topology.Skipped
+	}
+	return f, nil
 }
 
 // Close ends the subnet at once, with the clients and ports that are still open. It may be repeated.

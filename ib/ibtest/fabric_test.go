@@ -222,6 +222,19 @@ func TestTopologyNamesTheNodesAndItsBadLine(t *testing.T) {
 	require.ErrorContains(t, err, "line 3")
 }
 
+type loggingTest struct {
+	*testing.T
+	log []string
+}
+
+func (l *loggingTest) Logf(f string, a ...any) { l.log = append(l.log, fmt.Sprintf(f, a...)) }
+
+func TestSkippedLinesOfATopologyAreLogged(t *testing.T) {
+	test := &loggingTest{T: t}
+	ibtest.New(test, ibtest.Config{Topology: strings.NewReader("$ cat net\nHca 1 \"a\"\n[1] \"b\"\nHca 1 \"b\"\n[1] \"a\"")})
+	assert.Equal(t, []string{`ibtest: Config.Topology: skipped line 1: "$ cat net" is no part of a topology`}, test.log)
+}
+
 func TestRealClusterLoadsHoweverItWasSaved(t *testing.T) {
 	text, err := os.ReadFile("../../../shared/outside/ndr-cluster.ibnetdiscover")
 	if errors.Is(err, fs.ErrNotExist) {

@@ -38,7 +38,7 @@ func fromGraph(g *topology.Graph) *Topology {
 	for i, n := range g.Nodes {
 		index[n] = i
 	}
-	t := new(Topology)
+	t := &Topology{Skipped: g.Skipped}
 	for _, n := range g.Nodes {
 		d := Device{
 			Type: n.Type, GUID: n.GUID, SystemImageGUID: n.SystemImageGUID, VendorID: n.VendorID, DeviceID: n.DeviceID,

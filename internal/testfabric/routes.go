@@ -100,10 +100,10 @@ func (f *Fabric) route(at *node, lid mad.LID) uint8 {
 		return port
 	}
 	to := f.byLID[lid]
-	switch {
-	case to == nil:
+	switch to {
+	case nil:
 		return mad.NoRoute
-	case to == at:
+	case at:
 		return 0
 	}
 	links, switches := f.switchesNextTo(to)

@@ -13,6 +13,8 @@ import (
 // Links of one adapter that have the same Endpoint are the planes of one port, and become one node.
 type Topology struct {
 	Devices []Device
+	// Skipped has the lines that ParseTopology left out.
+	Skipped []*SyntaxError
 }
 
 // A Device is an adapter or a switch. A router is simulated as an adapter that says it is a router.
