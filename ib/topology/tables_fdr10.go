@@ -39,7 +39,7 @@ func (j *joiner) askForFDR10(ctx context.Context, port mad.Port) {
 		})
 		switch {
 		case errors.Is(err, context.Canceled):
-			err = fmt.Errorf("%w from any node, so the asking has ended; check the M_Key if the subnet uses one", mad.ErrTimeout)
+			err = fmt.Errorf("%w from any of the first nodes, so this one was not waited for; check the M_Key if the subnet uses one", mad.ErrTimeout)
 		case !errors.Is(err, mad.ErrTimeout):
 			anyAnswered = true
 		case !anyAnswered:
