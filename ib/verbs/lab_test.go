@@ -142,7 +142,8 @@ type holdings struct {
 
 func readHoldings(t *testing.T) (h holdings) {
 	for _, fd := range must(os.ReadDir("/proc/self/fd"))(t) {
-		if target, err := os.Readlink("/proc/self/fd/" + fd.Name()); err == nil {
+		// Sockets are the client's. While there is no IPoIB interface, it opens one now and then to look again.
+		if target, err := os.Readlink("/proc/self/fd/" + fd.Name()); err == nil && !strings.HasPrefix(target, "socket:") {
 			h.Descriptors = append(h.Descriptors, target)
 		}
 	}
