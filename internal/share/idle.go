@@ -30,6 +30,9 @@ func (o *owner) tendGuard() {
 	}
 }
 
+// keepsNothing leaves out two things. One is the watchers' marker, which run directories may share. The other is a released
+// record that a standby SM may still have: an idle owner deletes it without the guard if that SM returns. Should another
+// run directory hold the same record by then, its next probe restores it.
 func (o *owner) keepsNothing() bool {
 	if entries := o.agent.Stats().Entries; entries != 1 {
 		return entries == 0
