@@ -156,15 +156,13 @@ func (k *kernelService) resolve(h netlink.Header, request []byte) {
 	}
 }
 
-// rdma_cm's service IDs are a port space followed by a port number. These port spaces are for datagrams.
-const portSpaceIPoIB, portSpaceUDP = 0x0002, 0x0111
-
-// isCorrectable reports whether the asker is a connection of rdma_cm, which shows a wrong path by repeating its REQ and
-// asks again at its next attempt. IPoIB and rdma_cm's datagram users keep their answer, and lose packets silently.
-// SRP is left out with IPoIB, as the only other asker for one way: it asks too rarely to gain from a cache.
+// isCorrectable reports whether the asker is surely a connection of rdma_cm, which shows a wrong path by repeating its
+// REQ and asks again at its next attempt. IPoIB and datagram users keep their answer, and lose packets silently.
+//
+// rdma_cm's service IDs are a port space followed by a port number. Only RDMA_PS_TCP is free of datagram users.
 func isCorrectable(q *sa.PathQuery) bool {
-	space := q.ServiceID >> 16
-	return !q.OneWay && space != portSpaceIPoIB && space != portSpaceUDP
+	const portSpaceTCP = 0x0106
+	return q.ServiceID>>16 == portSpaceTCP
 }
 
 // wait answers in the background, and reports whether there was room for that.

@@ -95,9 +95,22 @@ func kernelRequest(device string, use byte, from, to mad.GID, more func(*netlink
 	return append(b, attributes...)
 }
 
-func (w *world) request(to mad.GID, more func(*netlink.AttributeEncoder)) []byte {
+// tcpService is port 7000 in RDMA_PS_TCP.
+const tcpService = 0x0106_1b58
+
+func (w *world) device() string {
 	device, _, _ := strings.Cut(w.client.Port().Name(), ":")
-	return kernelRequest(device, useAll, w.GID(near), to, more)
+	return device
+}
+
+// request is the lookup for a connection of rdma_cm. more can add attributes, or give the service ID another value.
+func (w *world) request(to mad.GID, more func(*netlink.AttributeEncoder)) []byte {
+	return kernelRequest(w.device(), useAll, w.GID(near), to, func(a *netlink.AttributeEncoder) {
+		a.Uint64(0x2003, tcpService)
+		if more != nil {
+			more(a)
+		}
+	})
 }
 
 func (w *world) askKernel(request []byte) mad.LID {
@@ -122,7 +135,7 @@ func TestAllOfTheKernelsQuestionIsRead(t *testing.T) {
 func TestTheKernelsLookupsShareAQuery(t *testing.T) {
 	simulate(t, func(t *testing.T, w *world) {
 		for id := range uint64(10) {
-			assert.Equal(t, w.LID(far), w.askKernel(w.request(w.GID(far), func(a *netlink.AttributeEncoder) { a.Uint64(0x2003, id+1) })))
+			assert.Equal(t, w.LID(far), w.askKernel(w.request(w.GID(far), func(a *netlink.AttributeEncoder) { a.Uint64(0x2003, tcpService+id) })))
 		}
 		assert.Equal(t, 1, w.pathQueries())
 		assert.Equal(t, Lookups{Hits: 9, Misses: 1}, w.counts().Kernel)
@@ -139,16 +152,16 @@ func TestAskersThatWouldKeepAWrongPathAreLeftToTheSA(t *testing.T) {
 		forService := func(id uint64) []byte {
 			return w.request(w.GID(far), func(a *netlink.AttributeEncoder) { a.Uint64(0x2003, id) })
 		}
-		require.Equal(t, w.LID(far), w.askKernel(forService(0x01061b58)), "a connection")
-		ipoib := w.request(w.GID(far), func(a *netlink.AttributeEncoder) { a.Uint8(0x2006, 0) })
-		ipoib[65] = useOneWay
+		require.Equal(t, w.LID(far), w.askKernel(forService(tcpService)), "a connection")
+		ipoib := kernelRequest(w.device(), useOneWay, w.GID(near), w.GID(far), func(a *netlink.AttributeEncoder) { a.Uint8(0x2006, 0) })
+		const inUDP, inIPoIB, inIB = 0x0111_1b58, 0x0002_1b58, 0x013f_1b58 // the port spaces that have datagram users
 		began := time.Now()
-		for _, request := range [][]byte{ipoib, forService(0x01111b58), forService(0x00021b58)} {
+		for _, request := range [][]byte{ipoib, forService(inUDP), forService(inIPoIB), forService(inIB)} {
 			assert.Zero(t, w.askKernel(request))
 		}
 		assert.Zero(t, time.Since(began))
 		assert.Equal(t, 1, w.pathQueries())
-		assert.Equal(t, Lookups{Misses: 1, Declined: 3}, w.counts().Kernel)
+		assert.Equal(t, Lookups{Misses: 1, Declined: 4}, w.counts().Kernel)
 	})
 }
 
@@ -198,7 +211,7 @@ func TestWithoutHealingAWrongPathLastsFiveSeconds(t *testing.T) {
 		request, c := w.request(w.GID(far), nil), w.dial(tool)
 		old := w.askKernel(request)
 		require.NoError(t, w.SetLID(far, 98))
-		pass(time.Minute)
+		pass(30 * time.Second)
 		require.Equal(t, old, w.askKernel(request), "healing would correct it")
 
 		whyNot = errors.New("no eBPF")
@@ -209,6 +222,32 @@ func TestWithoutHealingAWrongPathLastsFiveSeconds(t *testing.T) {
 		pass(2 * time.Second)
 		path, _, _ := c.resolve(w.byGID(far))
 		assert.EqualValues(t, 99, path.DLID)
+	})
+}
+
+// A host that has taken over the destination's LID rejects the REQ, so no connection stalls.
+func TestAWrongPathThatHealingMissesLastsAMinute(t *testing.T) {
+	simulate(t, func(t *testing.T, w *world) {
+		request, c := w.request(w.GID(far), nil), w.dial(tool)
+		old := w.askKernel(request)
+		require.Zero(t, c.status(w.byGID(far)))
+		require.NoError(t, w.SetLID(far, 99))
+		require.NoError(t, w.SetLID(3, old))
+		pass(61 * time.Second)
+		assert.EqualValues(t, 99, w.askKernel(request))
+		path, _, _ := c.resolve(w.byGID(far))
+		assert.EqualValues(t, 99, path.DLID)
+
+		before := w.pathQueries()
+		for range 610 {
+			pass(time.Second)
+			w.askKernel(request)
+		}
+		assert.Equal(t, 10, w.pathQueries()-before, "a destination in steady use costs one query a minute")
+
+		w.PauseSM()
+		pass(5 * time.Minute)
+		assert.EqualValues(t, 99, w.askKernel(request), "a known destination resolves while the SM is away")
 	})
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/madrigal-ib/madrigal/ib/acm"
+	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/sa"
 	"github.com/madrigal-ib/madrigal/internal/testfabric/lab"
 )
@@ -75,6 +76,23 @@ func TestLabAStalledConnectionHealsThePath(t *testing.T) {
 	}
 }
 
+func TestLabAPathToALIDThatAnotherHostHasTakenLastsAMinute(t *testing.T) {
+	lab.Require(t)
+	agent := startAgentHere(t, "--serve-paths")
+	learnQoS(t)
+	listen(t, moved)
+	connect := probe(t, "connect", gid(here), gid(moved))
+	run(t, connect...)
+	aged := time.After(time.Minute)
+	swapped := map[int]mad.LID{moved: lab.LID(t, steady), steady: lab.LID(t, moved)}
+	lab.Renumber(t, swapped, lab.SMOptions(t, "no_clients_rereg TRUE")...)
+	require.Contains(t, fail(t, connect...), "REJECTED")
+	require.Zero(t, portStats(t, here).Cache.Rechecked, "healing saw nothing")
+	<-aged
+	assert.EqualValues(t, swapped[moved], number(t, run(t, connect...), "dlid"))
+	stop(t, agent)
+}
+
 func TestLabIbacmKeepsTheDeadPath(t *testing.T) {
 	lab.Require(t)
 	startIbacm(t, false)
@@ -110,10 +128,14 @@ func TestLabAThousandConnectionsCostThreeQueriesAndIdlenessNone(t *testing.T) {
 	assert.Empty(t, stats(t).Warnings)
 	learnQoS(t)
 	trace.take()
+	began := time.Now()
 	assert.Equal(t, 1000, number(t, connect("1000"), "turns"))
-	assert.Equal(t, 3, trace.take()[sa.AttrPathRecord])
-	assert.Equal(t, acm.Lookups{Hits: 997, Misses: 1 + 3}, portStats(t, here).Kernel)
-	assert.Contains(t, run(t, lab.Program(t, "ibsa"), "status", "--port", lab.Port(here)), "kernel   hits 997, misses 4, failures 0")
+	minutes, queries := int(time.Since(began)/time.Minute), uint64(trace.take()[sa.AttrPathRecord])
+	assert.InDelta(t, 3, queries, float64(3*minutes), "one query for each host, and another after each whole minute")
+	want := acm.Lookups{Hits: 1000 - queries, Misses: 1 + queries}
+	assert.Equal(t, want, portStats(t, here).Kernel)
+	assert.Contains(t, run(t, lab.Program(t, "ibsa"), "status", "--port", lab.Port(here)),
+		fmt.Sprintf("kernel   hits %d, misses %d, failures 0", want.Hits, want.Misses))
 
 	t.Log("idle, it sends the SA nothing")
 	trace.take()
@@ -122,7 +144,7 @@ func TestLabAThousandConnectionsCostThreeQueriesAndIdlenessNone(t *testing.T) {
 
 	t.Log("with the SM paused, known destinations still connect, until a port event puts them in doubt")
 	resume := lab.PauseSM(t)
-	connect("30")
+	connect("3")
 	lab.Event(t, here, "pkey_change")
 	lab.Await(t, "a lookup to be left to the kernel", func() bool {
 		return start(t, probe(t, "route", gid(here), gid(2))...).Wait() != nil

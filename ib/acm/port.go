@@ -27,9 +27,15 @@ type port struct {
 	lastView atomic.Pointer[view]
 }
 
-// unwatchedAge is the greatest age of an answer while nothing corrects the cache. It is about the time that healing
-// takes to notice a stalled connection, so a new attempt gets the right path as soon either way.
-const unwatchedAge = 5 * time.Second
+const (
+	// staleAge is the age at which a path is asked for again. It bounds the life of a wrong path that healing cannot see,
+	// as when the destination's old LID belongs to another host, which rejects the connection at once. Only a lookup
+	// causes the query, so the SA never gets more of them than the kernel alone would send.
+	staleAge = time.Minute
+	// unwatchedAge is the greatest age of an answer while nothing corrects the cache. It is about the time that healing
+	// takes to notice a stalled connection, so a new attempt gets the right path as soon either way.
+	unwatchedAge = 5 * time.Second
+)
 
 var errNoHealing = errors.New("nothing watches for failed connections")
 
@@ -43,6 +49,7 @@ func (p *port) whyNoHealing() error {
 
 // resolve is the only way to the cache's paths.
 func (p *port) resolve(ctx context.Context, q sa.PathQuery) (sa.PathRecord, error) {
+	q.StaleAfter = staleAge
 	if p.whyNoHealing() != nil {
 		q.MaxAge = unwatchedAge
 	}

@@ -137,7 +137,7 @@ func (s *Server) listen(ctx context.Context, cfg *Config) (err error) {
 //
 // healing returns nil while failed connections correct c's cache, and else the reason why they do not, as the Err method
 // of a snoop.Feed does. It is called for each lookup, and must not block. If it is nil, nothing corrects the cache.
-// While nothing does, the Server gives no path that is more than 5 s old.
+// While nothing does, the Server gives no path that is more than 5 s old. Otherwise it asks the SA again after a minute.
 func (s *Server) Add(c Client, healing func() error) {
 	added := &port{Port: c.Port(), sa: c.SA(), paths: c.Paths(), healing: healing}
 	s.mu.Lock()

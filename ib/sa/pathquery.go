@@ -10,8 +10,8 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/mad"
 )
 
-// A PathQuery is the whole of a question about a path. Queries that differ in any field but MaxAge have
-// separate cache entries.
+// A PathQuery is the whole of a question about a path. Queries that differ in any field but StaleAfter and MaxAge
+// have separate cache entries.
 type PathQuery struct {
 	// DGID or DLID is the destination. Exactly one must be set.
 	DGID mad.GID
@@ -29,8 +29,11 @@ type PathQuery struct {
 	HasTClass, HasQoSClass bool
 	// OneWay accepts a path that is not reversible.
 	OneWay bool
-	// MaxAge, if above zero, refuses a cached path that the SA gave longer ago. It suits a caller that will not notice,
-	// or cannot report, that a path has stopped working.
+	// StaleAfter, if above zero, makes a cached path count as stale if the SA gave it longer ago. Resolve then asks the SA
+	// again, and returns the old path only if there is no answer.
+	StaleAfter time.Duration
+	// MaxAge is like StaleAfter, but the old path is never returned. It suits a caller that will not notice, or cannot
+	// report, that a path has stopped working.
 	MaxAge time.Duration
 }
 
@@ -86,10 +89,11 @@ func (c *PathCache) Resolve(ctx context.Context, q PathQuery) (PathRecord, error
 			}
 		}
 	}
-	young := func(e *pathEntry) bool { return q.MaxAge <= 0 || e.age(c.now()) <= q.MaxAge }
-	path, err := c.lookUp(ctx, key, func(e *pathEntry) bool { return !e.is(entryStale) && young(e) })
+	path, err := c.lookUp(ctx, key, func(e *pathEntry) bool {
+		return !e.is(entryStale) && !c.isOlder(e, q.StaleAfter) && !c.isOlder(e, q.MaxAge)
+	})
 	if err != nil && wentUnanswered(err) {
-		path, err = c.lastKnown(err, young, key, standIn)
+		path, err = c.lastKnown(err, q.MaxAge, key, standIn)
 	}
 	if err == nil {
 		path.ServiceID = cmp.Or(q.ServiceID, path.ServiceID)
@@ -97,18 +101,23 @@ func (c *PathCache) Resolve(ctx context.Context, q PathQuery) (PathRecord, error
 	return path, err
 }
 
-// wentUnanswered reports whether a lookup failed only for want of the SA's word.
+// isOlder reports whether the SA gave e's path longer ago than limit. A limit of zero or less is no limit.
+func (c *PathCache) isOlder(e *pathEntry, limit time.Duration) bool {
+	return limit > 0 && e.age(c.now()) > limit
+}
+
+// wentUnanswered reports whether a lookup failed only because the SA was silent or busy.
 func wentUnanswered(err error) bool {
 	var status mad.Status
 	return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, mad.ErrTimeout) || errors.As(err, &status) && !isVerdict(err)
 }
 
-// lastKnown returns the path of the first key that has a fit one which is not in doubt, or else failure.
-func (c *PathCache) lastKnown(failure error, fit func(*pathEntry) bool, keys ...pathKey) (PathRecord, error) {
+// lastKnown returns the first cached path of the keys that is neither in doubt nor older than maxAge, or else failure.
+func (c *PathCache) lastKnown(failure error, maxAge time.Duration, keys ...pathKey) (PathRecord, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, key := range keys {
-		if e := c.table.find(key); e != nil && !e.is(entryNoPath|entryDoubted) && fit(e) {
+		if e := c.table.find(key); e != nil && !e.is(entryNoPath|entryDoubted) && !c.isOlder(e, maxAge) {
 			e.state.Or(entryUsed)
 			c.stats.ServedStale++
 			return e.path, nil
