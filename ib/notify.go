@@ -23,7 +23,7 @@ func (c *Client) Notify(ctx context.Context, notify func(Notice, error), traps .
 		cancel()
 		listeners.Wait()
 		for _, s := range subscriptions {
-			_ = s.Close() // it cannot fail
+			_ = UnregisterInform(listening, s) // the context has ended, so this does not wait for an SA that may be away
 		}
 	}
 	for _, trap := range traps {

@@ -81,7 +81,9 @@ func (w *world) Open(string) (mad.Port, error) { return w.Port(here), nil }
 
 func (w *world) OpenListed(p umad.PortInfo) (mad.Port, error) { return w.Open(p.Name()) }
 
-func (w *world) PKeys(umad.PortInfo) ([]mad.PKey, error) { return []mad.PKey{mad.DefaultPKey}, nil }
+func (w *world) PKeys(umad.PortInfo, ...mad.PKey) ([]mad.PKey, error) {
+	return []mad.PKey{mad.DefaultPKey}, nil
+}
 
 func (w *world) Counters(umad.PortInfo) (c mad.Counts, _ error) {
 	c.Set(mad.PortRcvData, 1000, 64)

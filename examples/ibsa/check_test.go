@@ -95,7 +95,9 @@ type machine struct {
 
 func (m machine) Ports() ([]umad.PortInfo, error)              { return m.w.host.Ports() }
 func (m machine) OpenListed(p umad.PortInfo) (mad.Port, error) { return m.w.host.OpenPort(p.Name()) }
-func (m machine) PKeys(p umad.PortInfo) ([]mad.PKey, error)    { return m.sysfs(p).PKeys, nil }
+func (m machine) PKeys(p umad.PortInfo, _ ...mad.PKey) ([]mad.PKey, error) {
+	return m.sysfs(p).PKeys, nil
+}
 func (m machine) Counters(p umad.PortInfo) (mad.Counts, error) { return m.sysfs(p).Counters, nil }
 
 func (m machine) sysfs(p umad.PortInfo) testfabric.Sysfs {

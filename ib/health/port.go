@@ -1,6 +1,7 @@
 package health
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -62,7 +63,7 @@ func (e *exam) rate() Result {
 }
 
 func (e *exam) partition() Result {
-	keys, err := e.cfg.Host.PKeys(e.port)
+	keys, err := e.cfg.Host.PKeys(e.port, mad.DefaultPKey, cmp.Or(e.cfg.PKey, mad.DefaultPKey).Full())
 	if err != nil {
 		return e.check("pkey").failWith(err, seeKernelLog)
 	}

@@ -95,7 +95,7 @@ func (h *simulatedHost) sysfs(p umad.PortInfo) (testfabric.Sysfs, error) {
 	return testfabric.Sysfs{}, &mad.OpError{Op: "read sysfs", Port: p.Name(), Err: mad.ErrPortGone}
 }
 
-func (h *simulatedHost) PKeys(p umad.PortInfo) ([]mad.PKey, error) {
+func (h *simulatedHost) PKeys(p umad.PortInfo, _ ...mad.PKey) ([]mad.PKey, error) {
 	s, err := h.sysfs(p)
 	return s.PKeys, err
 }

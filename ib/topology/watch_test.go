@@ -315,3 +315,21 @@ func TestAPlaneThatGoesDownIsACableAndNoNode(t *testing.T) {
 		}
 	})
 }
+
+func TestLeavingAWatchDoesNotWaitForTheSA(t *testing.T) {
+	simulate(t, fatTree(2, "4xEDR"), func(t *testing.T, f *testfabric.Fabric) {
+		p, err := host.Start(t.Context(), f.Port(1), new(rundir.Memory).Process())
+		require.NoError(t, err)
+		defer p.Kill()
+		var left time.Time
+		for range topology.Watch(t.Context(), p.Client, topology.WatchConfig{}) {
+			f.PauseSM()
+			left = time.Now()
+			break
+		}
+		assert.Zero(t, time.Since(left))
+		f.ResumeSM()
+		time.Sleep(time.Minute)
+		assert.Empty(t, f.Subscriptions())
+	})
+}

@@ -16,7 +16,7 @@ type Host interface {
 	// OpenListed opens a port that Ports has just returned. Open lists all ports again, which adds up over many.
 	OpenListed(PortInfo) (mad.Port, error)
 	// PKeys is as [PortInfo.PKeys].
-	PKeys(PortInfo) ([]mad.PKey, error)
+	PKeys(p PortInfo, wanted ...mad.PKey) ([]mad.PKey, error)
 	// Counters is as [PortInfo.Counters].
 	Counters(PortInfo) (mad.Counts, error)
 	// HWCounters is as [PortInfo.HWCounters].
@@ -28,10 +28,10 @@ func ThisHost() Host { return system{} }
 
 type system struct{}
 
-func (system) Ports() ([]PortInfo, error)                       { return Ports() }
-func (system) PKeys(p PortInfo) ([]mad.PKey, error)             { return p.PKeys() }
-func (system) Counters(p PortInfo) (mad.Counts, error)          { return p.Counters() }
-func (system) HWCounters(p PortInfo) (map[string]uint64, error) { return p.HWCounters() }
+func (system) Ports() ([]PortInfo, error)                               { return Ports() }
+func (system) PKeys(p PortInfo, wanted ...mad.PKey) ([]mad.PKey, error) { return p.PKeys(wanted...) }
+func (system) Counters(p PortInfo) (mad.Counts, error)                  { return p.Counters() }
+func (system) HWCounters(p PortInfo) (map[string]uint64, error)         { return p.HWCounters() }
 
 func (system) Open(name string) (mad.Port, error) { return asInterface(Open(name)) }
 

@@ -13,7 +13,12 @@ import (
 )
 
 // These readers are shared with the other tools.
-var Trim, ParseNumber, ParseID, ParseKey = cli.Trim, cli.ParseNumber, cli.ParseID, cli.ParseKey
+var (
+	Trim        = cli.Trim
+	ParseNumber = cli.ParseNumber
+	ParseID     = cli.ParseID
+	ParseKey    = cli.ParseKey
+)
 
 // ParseBool reads a switch's value.
 func ParseBool(text string) (bool, error) {
