@@ -80,7 +80,7 @@ func New(port mad.Port, cfg Config) (*Agent, error) {
 	}
 	a.ctx, a.cancel = context.WithCancel(context.Background())
 	tableConfig := table.Config{
-		Origin: a.origin, Random: rand.New(rand.NewPCG(rand.Uint64(), 0)), Log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)),
+		Origin: a.origin, ClockStep: a.clockStep, Random: rand.New(rand.NewPCG(rand.Uint64(), 0)), Log: cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)),
 		AuditInterval: a.probeInterval, WhyNoReferences: cfg.WhyNoReferences,
 	}
 	if cfg.DeferDeletes > 0 {
@@ -132,6 +132,12 @@ func (a *Agent) Checkpoint(save func(all iter.Seq[table.Line]) error) error {
 }
 
 func (a *Agent) now() table.Time { return time.Since(a.origin) }
+
+// clockStep leaves out what is less than a second, since the two clocks are not read at one instant.
+func (a *Agent) clockStep() time.Duration {
+	now := time.Now()
+	return (time.Duration(now.UnixNano()) - now.Sub(a.origin)).Round(time.Second)
+}
 
 // enter takes the lock and tells the table the time, unless the agent is closed. Whoever enters must leave.
 func (a *Agent) enter() bool {

@@ -62,7 +62,7 @@ func (w *worker) serve() {
 			r.Err = w.run()
 		}
 		r.Traffic, r.Verdict = w.exchange.Traffic, classify(r.Err)
-		r.Unanswered = r.Unanswered || errors.Is(r.Err, mad.ErrMalformed) && w.job.Op < table.Refer // it may have been carried out
+		r.Unanswered = r.Unanswered || errors.Is(r.Err, mad.ErrMalformed) && w.job.Op.Writes() // it may have been carried out
 		if !a.enter() {
 			return
 		}

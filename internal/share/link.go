@@ -16,7 +16,7 @@ import (
 )
 
 // A link leads from a table of holds to the agent, in this process or another. The answers come to the table, which is
-// an table.Listener.
+// a table.Listener.
 type link interface {
 	Hold(serial uint64, w kind.Wish, last table.State)
 	Synced()

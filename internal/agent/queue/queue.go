@@ -12,24 +12,26 @@ import (
 const Never time.Duration = math.MaxInt64
 
 const (
-	// expressJobs is how many calls, and how many renewals, may run beside what the pace allows.
-	expressJobs = 2
+	// So many calls, and so many renewals, may run beside what the pace allows.
+	maxExpressCalls, maxExpressRenewals = 2, 8
 	// ShortLease is a lease, or the rest of one, that cannot wait for the pace.
 	ShortLease = time.Minute
 )
 
-// A Queue has three classes of work. Renewals go first, in the order of their deadlines. Then each client that has a
-// caller waiting gets a turn, and after them the background work gets one.
+// A Queue has three classes of work. Renewals go in the order of their deadlines, and get every other turn. The turns in
+// between go round the lines of the callers and the line of the background work.
 //
-// The pace cannot tell a write that the SA ignores from one that waits in its queue. So that one client's ignored
-// writes cost others nothing, a few express jobs start without the pace: the renewal of a short lease, and the call of a
-// client that has no other running.
+// The pace cannot tell a write that the SA ignores from one that waits in its queue. So that ignored writes hold up
+// nothing else, a few express jobs start without the pace: the renewal of a short lease, and a call from a line that has
+// no other running.
 type Queue[T any] struct {
 	pace                 pace
 	renewals, background Line[T]
 	// turns has the lines that have work, except renewals. idleCallers has the clients among them with no job running.
 	turns, idleCallers            timerq.Queue[*Line[T]]
 	expressCalls, expressRenewals int
+	// renewedLast says that the last turn went to a renewal.
+	renewedLast bool
 }
 
 // An Item is one piece of work, which is in one Line at most. The zero Item is in none.
@@ -41,7 +43,7 @@ type Item[T any] struct {
 // Queued reports whether the item waits in a Line.
 func (it *Item[T]) Queued() bool { return it.line != nil }
 
-// A Line has the work of one client's callers, or of one of the other classes. The zero Line is empty.
+// A Line has some callers' work, or that of one of the other classes. The zero Line is empty.
 type Line[T any] struct {
 	items           timerq.Queue[T]
 	running         int
@@ -135,11 +137,12 @@ func (q *Queue[T]) NextAt() time.Duration {
 
 // hasExpressCall is false once the SA is known to have a queue, where the call would gain nothing.
 func (q *Queue[T]) hasExpressCall() bool {
-	return q.idleCallers.Len() > 0 && q.expressCalls < expressJobs && !q.pace.isSlow()
+	return q.idleCallers.Len() > 0 && q.expressCalls < maxExpressCalls && !q.pace.isSlow()
 }
 
+// expressRenewalAt is Never until the SA has answered a write, since every port of the subnet may be starting too.
 func (q *Queue[T]) expressRenewalAt() time.Duration {
-	if deadline, ok := q.renewals.items.Next(); ok && q.expressRenewals < expressJobs {
+	if deadline, ok := q.renewals.items.Next(); ok && q.expressRenewals < maxExpressRenewals && q.pace.trip >= 0 {
 		return deadline - ShortLease
 	}
 	return Never
@@ -148,10 +151,10 @@ func (q *Queue[T]) expressRenewalAt() time.Duration {
 // Next starts the next job, if one may start now. The caller must Remove its item.
 func (q *Queue[T]) Next(now time.Duration) (work T, ticket Ticket[T], ok bool) {
 	switch paced := now >= q.pace.opensAt(); {
-	case paced && q.renewals.Len() > 0:
-		ticket.line = &q.renewals
+	case paced && q.renewals.Len() > 0 && (!q.renewedLast || q.turns.Len() == 0):
+		ticket.line, q.renewedLast = &q.renewals, true
 	case paced && q.turns.Len() > 0:
-		ticket.line = q.turns.Peek(0)
+		ticket.line, q.renewedLast = q.turns.Peek(0), false
 		q.turns.Set(&ticket.line.inTurns, 0) // to the back
 	case now >= q.expressRenewalAt():
 		ticket = Ticket[T]{&q.renewals, true}
@@ -189,7 +192,7 @@ func (q *Queue[T]) Turn(now time.Duration, t Ticket[T], sent int) (send bool, wa
 	switch {
 	case sent == 0:
 		return true, p.wait(0)
-	case t.express && t.line == &q.renewals:
+	case t.express && t.line == &q.renewals && !p.isSlow():
 		return true, p.wait(sent)
 	case now < p.turnAt:
 		return false, p.turnAt - now + p.upTo(5*time.Millisecond) // chance decides among several jobs

@@ -63,7 +63,7 @@ func (d *desk) answer(trip time.Duration) {
 	d.tickets = d.tickets[1:]
 }
 
-func TestRenewalsGoByDeadlineAndThenClientsAndTheBackgroundTakeTurns(t *testing.T) {
+func TestRenewalsGetEveryOtherTurnAndClientsAndTheBackgroundShareTheRest(t *testing.T) {
 	d := newDesk()
 	d.call("-", 1)
 	d.startAll()
@@ -80,7 +80,7 @@ func TestRenewalsGoByDeadlineAndThenClientsAndTheBackgroundTakeTurns(t *testing.
 		order += d.startAll()
 		d.answer(time.Second)
 	}
-	require.Equal(t, "12abxaya", order)
+	require.Equal(t, "1a2bxaya", order)
 }
 
 func TestWindowOpensOnlyWhileItIsFullAndAnswersAreQuick(t *testing.T) {
@@ -127,11 +127,15 @@ func TestSilenceGivesOneTurnAfterEachDoubledWaitAndAnotherRecordGetsIt(t *testin
 func TestIdleClientsAndShortLeasesDoNotWaitForThePace(t *testing.T) {
 	d := newDesk()
 	d.call("a", 100)
-	require.Equal(t, "a", d.startAll())
+	d.startAll()
+	d.answer(time.Millisecond)
+	require.Equal(t, "aa", d.startAll())
 	d.renewal("long", time.Hour)
 	for _, name := range []string{"b", "c", "d"} {
 		d.call(name, 2)
+	}
+	for range 10 {
 		d.renewal("r", ShortLease)
 	}
-	require.Equal(t, "rrbc", d.startAll(), "there are two express jobs of each sort")
+	require.Equal(t, "rrrrrrrrbc", d.startAll(), "express jobs are limited")
 }

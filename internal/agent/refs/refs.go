@@ -114,7 +114,8 @@ func (w Work) take(record string, parts kind.Parts) (tookAny bool, err error) {
 	return tookAny, nil
 }
 
-// letKernelFinish makes a round trip behind the kernel's Delete, which it sends four times and reports to nobody.
+// letKernelFinish shows that the SA was there to hear the kernel's Delete, which the kernel sends up to four times and
+// reports to nobody. The Delete may still be in OpenSM's queue afterwards, since a Get overtakes it.
 func (w Work) letKernelFinish() error {
 	_, err := w.Exchange.Ping()
 	return err

@@ -123,9 +123,9 @@ func (t *Table) audit(f *family) *Job {
 	}
 	oldest, several := f.audited.Peek(0), f.audited.Len() > 1
 	canGet, canList := oldest.key.Kind != kind.Inform && !f.get.isIgnored(t.now), !f.table.isIgnored(t.now)
-	// A table costs the SA more. It is read where one record at a time would take over ten intervals to go round, with
-	// three kinds in turn, and where the oldest record could be missing by itself.
-	isStale := f.verified && t.now-oldest.seen.At() > t.cfg.AuditInterval*17/3
+	// A table costs the SA more. It is read only where one record at a time would take too long to go round, and where
+	// the oldest record could be missing by itself.
+	isStale := f.verified && t.now-oldest.seen.At() > staleAfter(t.cfg.AuditInterval)
 	prefersTable := several && (isStale || !f.verified && oldest.key.Evictable(oldest.confirmed))
 	// Subscribers get their Gap only afterwards, and so should not wait to learn that a hardened SA drops the table.
 	const few = 4
@@ -136,6 +136,13 @@ func (t *Table) audit(f *family) *Job {
 	}
 	f.auditing = true
 	return &Job{Op: Audit, Task: kind.Task{Key: oldest.key}, ByTable: canList && (prefersTable || !canGet), Generation: f.generation, family: f}
+}
+
+// staleAfter is the age at which a record cannot wait for its own Get, if every loss is to be found within ten intervals.
+func staleAfter(interval time.Duration) time.Duration {
+	const kinds = 3
+	longestPause := interval * 4 / 3
+	return 10*interval - kinds*longestPause - interval/3 // the last is for the audit itself
 }
 
 // setAgain stands in for an audit that the SA would not answer. A routine one costs a single Set.

@@ -35,7 +35,7 @@ func (t *Table) conclude(j *Job, r *Result) {
 
 	switch {
 	case j.Generation != e.family.generation, j.Op == Refer:
-	case !r.Verdict.answered(), j.Op == Delete && r.Verdict == NotYet:
+	case !r.Verdict.answered():
 		t.retryUnanswered(e, r)
 	case j.Op == Delete:
 		t.deleted(j, r)
@@ -110,6 +110,7 @@ func (t *Table) deleted(j *Job, r *Result) {
 		t.unsubscribed(j, r)
 	}
 	e.tomb.maybe &^= j.Parts
+	e.tomb.unasked = true // the release is served, so any later Delete is the agent's own precaution
 }
 
 func (t *Table) restorationRefused(e *entry, r *Result) {

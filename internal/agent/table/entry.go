@@ -42,8 +42,8 @@ type entry struct {
 	// job is the entry's one running job, or nil. item is queued exactly when there is none and plan names a next.
 	job  *Job
 	item queue.Item[*entry]
-	// payer is the client in whose turns the entry's calls are served.
-	payer   *client
+	// caller is the client in whose turns the entry's calls are served.
+	caller  *client
 	setback setback
 	timer   timerq.Timer[*entry]
 	// releases wait for the entry's Delete.

@@ -67,7 +67,7 @@ func (t *Table) replayHolds(l Line) *entry {
 		return h.entry
 	case h == nil:
 		h = t.addHold(c, l.Serial, l.Wish)
-		h.entry.payer = c
+		h.entry.caller = c
 	}
 	if l.Granted {
 		h.entry.holds.setPhase(h, granted)

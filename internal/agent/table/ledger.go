@@ -114,13 +114,22 @@ func (e *entry) summary(s situation) Summary {
 }
 
 func (t *Table) withStanding(l Line, e *entry, s Summary) Line {
-	l.Standing = Standing{Summary: s, LID: t.sa.port.LID, SetAt: e.setAt}
+	l.Standing = Standing{Summary: s, LID: t.sa.port.LID, SetAt: t.bySystemClock(e.setAt)}
+	l.Standing.SettleAt, l.Standing.GoneAt = t.bySystemClock(s.SettleAt), t.bySystemClock(s.GoneAt)
 	if !e.key.Replaceable() {
 		l.Standing.Record = e.record
 	} else if l.Op != OpRelease {
 		l.Standing.Revision, l.Standing.Proposal = e.revision, e.proposal
 	}
 	return l
+}
+
+// bySystemClock converts a time for a successor, which will start from the system's clock as that is then.
+func (t *Table) bySystemClock(at Time) Time {
+	if at == 0 {
+		return 0
+	}
+	return at + t.cfg.ClockStep()
 }
 
 func holdLine(h *hold) Line {

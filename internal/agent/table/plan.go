@@ -26,6 +26,9 @@ const (
 // IsSet reports whether a job with this op sends a Set.
 func (op Op) IsSet() bool { return op == Register || op == Restore || op == Replace }
 
+// Writes reports whether a job with this op sends a Set or a Delete.
+func (op Op) Writes() bool { return op.IsSet() || op == Delete }
+
 // A situation is all that plan needs to know besides the entry.
 type situation struct {
 	now Time

@@ -139,7 +139,7 @@ func (w *world) do(change func()) {
 // takeOver kills the agent, and starts the next from the journal.
 func (w *world) takeOver() {
 	w.note("a new agent")
-	cfg := Config{Random: w.random, Log: slog.New(slog.DiscardHandler), AuditInterval: 5 * time.Second}
+	cfg := Config{ClockStep: noStep, Random: w.random, Log: slog.New(slog.DiscardHandler), AuditInterval: 5 * time.Second}
 	w.now += time.Millisecond
 	w.table, w.flights = New(cfg, w.now, w.port, w.journal), nil
 	w.journal, w.noted = slices.Collect(w.table.Lines), nil

@@ -51,7 +51,7 @@ func (t *Table) propose(h *hold, p Proposal) (waits bool, refusal error) {
 		}
 	}
 	h.proposed = p.Revision
-	e.bill(h.client, false)
+	e.queueFor(h.client, false)
 	t.review(e)
 	return true, nil
 }

@@ -127,8 +127,10 @@ func (t *Table) enqueue(e *entry, op Op) {
 		t.queue.Renewal(&e.item, e, leaseEnds)
 	case e.setback.obstacle.isSilence() && e.setback.tries > 1:
 		t.queue.Background(&e.item, e, rankIgnored)
-	case op == Delete || op == Replace || e.holds.anyAsking():
-		t.queue.Call(&e.item, e, &e.payer.line)
+	case op == Delete:
+		t.queue.Call(&e.item, e, &e.caller.deletes)
+	case op == Replace || e.holds.anyAsking():
+		t.queue.Call(&e.item, e, &e.caller.sets[e.key.Kind])
 	case op != Restore || e.setback.obstacle == refusedForNow || e.key.NeedsCreator(e.flags(), e.granted()):
 		t.queue.Background(&e.item, e, rankWaiting)
 	default:

@@ -17,7 +17,9 @@ type client struct {
 	id      ClientID
 	holds   map[uint64]*hold
 	session *Session // nil while detached
-	line    queue.Line[*entry]
+	// A hardened SA ignores the Sets beyond its cap for a kind. Those must hold up neither Deletes nor other kinds.
+	deletes queue.Line[*entry]
+	sets    [familyCount]queue.Line[*entry]
 }
 
 // inOrder returns the holds by their serials.
@@ -116,7 +118,7 @@ func (s *Session) answer(h *hold, refusal error) {
 func (t *Table) ask(h *hold) (refusal error) {
 	e := h.entry
 	e.holds.setPhase(h, asking)
-	e.bill(h.client, len(e.holds.ungranted()) > 1)
+	e.queueFor(h.client, len(e.holds.ungranted()) > 1)
 	grant, refusal := t.outlookOf(e).admission(h.wish, e.record)
 	if grant {
 		e.holds.setPhase(h, granted)
@@ -124,10 +126,10 @@ func (t *Table) ask(h *hold) (refusal error) {
 	return refusal
 }
 
-// bill has e's calls served in a client's turns, unless that would put another caller in a longer line.
-func (e *entry) bill(c *client, othersAreAsking bool) {
-	if !othersAreAsking || c.line.Len() < e.payer.line.Len() {
-		e.payer = c
+// queueFor has e's calls served in a client's turns, unless that would put another caller in a longer line.
+func (e *entry) queueFor(c *client, othersAreAsking bool) {
+	if !othersAreAsking || c.sets[e.key.Kind].Len() < e.caller.sets[e.key.Kind].Len() {
+		e.caller = c
 	}
 }
 
@@ -239,6 +241,6 @@ func (t *Table) release(h *hold, asked bool) {
 	e := h.entry
 	e.tomb.unasked = !asked
 	t.endHold(h, false)
-	e.bill(h.client, len(e.holds.ungranted()) > 0)
+	e.queueFor(h.client, len(e.holds.ungranted()) > 0)
 	t.review(e)
 }

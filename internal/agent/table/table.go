@@ -32,8 +32,10 @@ const Never Time = queue.Never
 type Config struct {
 	// Origin is Time 0, with a reading of the monotonic clock.
 	Origin time.Time
-	Random *rand.Rand
-	Log    *slog.Logger
+	// ClockStep returns by how much the system's clock has been put forward since Origin was read. The table's time does not step.
+	ClockStep func() time.Duration
+	Random    *rand.Rand
+	Log       *slog.Logger
 	// AuditInterval is the mean time between routine audits, or 0 for none.
 	AuditInterval time.Duration
 	// DeletesAfter holds all Deletes back until then.
@@ -57,7 +59,7 @@ type Table struct {
 	// families has each entry once. Visit entries through it, since the order of a map differs from run to run.
 	families [familyCount]family
 	clients  map[ClientID]*client
-	// nobody is the payer of work that no client has asked for.
+	// nobody is the caller of an entry that no client has asked for.
 	nobody client
 	// holds counts those of all clients, and dormant the entries with that flag.
 	holds, dormant int
@@ -143,7 +145,7 @@ func (t *Table) entry(key kind.Key) *entry {
 	e := t.entries[key]
 	if e == nil {
 		f := &t.families[familyOf(key)]
-		e = &entry{key: key, family: f, index: len(f.entries), payer: &t.nobody}
+		e = &entry{key: key, family: f, index: len(f.entries), caller: &t.nobody}
 		e.timer.Value, e.seen.Value, e.reference.waiting.Value = e, e, e
 		e.tomb.sm = t.sa.port.SM
 		t.entries[key], f.entries = e, append(f.entries, e)

@@ -18,8 +18,10 @@ import (
 
 var activePort = Port{LID: 5, SM: 1}
 
+func noStep() time.Duration { return 0 }
+
 func newTable(port Port, inherited ...Line) *Table {
-	return New(Config{Random: rand.New(rand.NewPCG(0, 0)), Log: slog.New(slog.DiscardHandler)}, start, port, inherited)
+	return New(Config{ClockStep: noStep, Random: rand.New(rand.NewPCG(0, 0)), Log: slog.New(slog.DiscardHandler)}, start, port, inherited)
 }
 
 func groupWish(t testing.TB, n int, parts kind.Parts) kind.Wish {

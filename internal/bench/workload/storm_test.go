@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"sync/atomic"
@@ -53,14 +54,14 @@ func (h *holder) Changed(serial uint64, s table.State) {
 	}
 }
 
-func nodeWishes(t *testing.T) (wishes []kind.Wish) {
+func nodeWishes(t *testing.T, lease time.Duration) (wishes []kind.Wish) {
 	for n := range nodeGroups {
 		w, err := kind.GroupWish(group(n).MGID, sa.FullMember, kind.Create, &sa.MCMemberRecord{QKey: 0x1234})
 		require.NoError(t, err)
 		wishes = append(wishes, w)
 	}
 	for n := range nodeServices {
-		w, err := kind.ServiceWish(sa.ServiceRecord{ID: service(n).ID, PKey: mad.DefaultPKey, Lease: uint32(ib.DefaultLease.Seconds())})
+		w, err := kind.ServiceWish(sa.ServiceRecord{ID: service(n).ID, PKey: mad.DefaultPKey, Lease: uint32(lease.Seconds())})
 		require.NoError(t, err)
 		wishes = append(wishes, w)
 	}
@@ -97,6 +98,8 @@ type storm struct {
 	writes int
 	// sweep is how long the new SM ignores requests after it has asked for them.
 	sweep time.Duration
+	// lease is the default if it is 0. A short one adds its renewals to the load.
+	lease time.Duration
 	// The goals are multiples of the SA's own time, and of the number of registrations.
 	mostTime, mostSets float64
 }
@@ -106,7 +109,7 @@ func (s storm) run(t *testing.T) {
 	nodes := *stormNodes
 	perSecond, all := s.writes*nodes/10000, nodes*nodeRegistrations
 	floor := time.Duration(all) * time.Second / time.Duration(perSecond)
-	c := newCluster(t, nodes, nodeWishes(t))
+	c := newCluster(t, nodes, nodeWishes(t, cmp.Or(s.lease, ib.DefaultLease)))
 	time.Sleep(5 * time.Second) // so that no node remembers a window from registering
 	before := c.Totals()
 	c.SetSACapacity(4*perSecond, openSMsLimit)
@@ -141,16 +144,18 @@ func TestStormEndsNearTheFloor(t *testing.T) {
 		{writes: 3300, mostTime: 2, mostSets: 2},
 		{writes: 1000, mostTime: 2, mostSets: 2},
 		{writes: 3300, sweep: 20 * time.Second, mostTime: 2, mostSets: 2},
+		{writes: 10000, lease: 30 * time.Second, mostTime: 2, mostSets: 2},
+		{writes: 3300, lease: time.Minute, mostTime: 2, mostSets: 2},
 	} {
-		t.Run(fmt.Sprintf("writes=%d/sweep=%v", s.writes, s.sweep), func(t *testing.T) { synctest.Test(t, s.run) })
+		t.Run(fmt.Sprintf("writes=%d/sweep=%v/lease=%v", s.writes, s.sweep, s.lease), func(t *testing.T) { synctest.Test(t, s.run) })
 	}
 }
 
 func TestIdleLoadIsProbesAndRenewals(t *testing.T) {
 	const nodes, period = 20, time.Hour
-	wishes := nodeWishes(t)
+	wishes := nodeWishes(t, ib.DefaultLease)
 	probes := 1 / agent.DefaultProbeInterval.Seconds()
-	// A renewal comes before half of the lease is gone, and may follow a probe.
+	// A renewal comes before half of the lease is gone.
 	renewals := nodeServices / (0.4 * ib.DefaultLease.Seconds())
 	for _, c := range []struct {
 		name        string
@@ -159,7 +164,7 @@ func TestIdleLoadIsProbesAndRenewals(t *testing.T) {
 	}{
 		{"nothing", nil, 0, 0},
 		{"groups", wishes[:nodeGroups], 0.9 * probes, 1.1 * probes},
-		{"all kinds", wishes, probes, probes + 2*renewals},
+		{"all kinds", wishes, probes, probes + renewals},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			f := newCluster(t, nodes, c.wishes)
