@@ -15,6 +15,7 @@ import (
 	"github.com/madrigal-ib/madrigal/ib"
 	"github.com/madrigal-ib/madrigal/ib/sa"
 	"github.com/madrigal-ib/madrigal/internal/testfabric/lab"
+	"github.com/madrigal-ib/madrigal/internal/testfabric/sim"
 )
 
 // kernelResolves has rdma_cm on a node look a service up, by its name if that is not empty. Debian 12's librdmacm
@@ -29,7 +30,7 @@ func kernelResolves(t *testing.T, node int, id uint64, name string) (records []s
 		recordSize                                      = 176
 	)
 	host := binary.NativeEndian
-	device := must(unix.Open("/dev/infiniband/rdma_cm", unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0))(t)
+	device := sim.Must(unix.Open("/dev/infiniband/rdma_cm", unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0))(t)
 	defer unix.Close(device)
 	answer := make([]byte, 4096)
 	var pin runtime.Pinner
@@ -39,7 +40,7 @@ func kernelResolves(t *testing.T, node int, id uint64, name string) (records []s
 	call := func(command uint32, fields ...any) {
 		var body []byte
 		for _, f := range fields {
-			body = must(binary.Append(body, host, f))(t)
+			body = sim.Must(binary.Append(body, host, f))(t)
 		}
 		header := host.AppendUint16(host.AppendUint16(host.AppendUint32(nil, command), uint16(len(body))), uint16(len(answer)))
 		lab.Await(t, "rdma_cm to answer", func() bool {
@@ -79,7 +80,7 @@ func kernelResolves(t *testing.T, node int, id uint64, name string) (records []s
 func TestLabDirectoryIsReadByTheKernel(t *testing.T) {
 	s, _ := labFullService()
 	s.Name = "metadata"
-	r := must(labOpen(t, labNode).RegisterService(t.Context(), s))(t)
+	r := sim.Must(labOpen(t, labNode).RegisterService(t.Context(), s))(t)
 	finds := func(s ib.Service) {
 		want := []sa.ServiceRecord{{
 			ID: s.ID, GID: lab.GID(labNode), PKey: s.PKey, Lease: 3600, Name: s.Name,

@@ -22,6 +22,7 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/sa"
 	"github.com/madrigal-ib/madrigal/internal/testfabric/lab"
+	"github.com/madrigal-ib/madrigal/internal/testfabric/sim"
 )
 
 // labStore has a lease that a test can outwait, and that a busy host can still renew.
@@ -30,7 +31,7 @@ var labStore = ib.Service{ID: 0x1000, Name: "store", PKey: mad.DefaultPKey, Leas
 // labProvide has another process offer labStore, and run the agent of a new run directory.
 func labProvide(t *testing.T, node int, lease time.Duration) (_ *lab.Process, runDir string) {
 	t.Helper()
-	runDir = must(os.MkdirTemp("/run", "madrigal-"))(t)
+	runDir = sim.Must(os.MkdirTemp("/run", "madrigal-"))(t)
 	p := lab.Start(t, exec.Command(lab.Program(t, "ibsa"), "service", "--port", lab.Port(node), "--run-dir", runDir,
 		"--id", "0x1000", "--name", labStore.Name, "--lease", lease.String()))
 	p.Expect("held")
@@ -47,10 +48,10 @@ func TestLabDirectoryNeverLacksAServiceThatIsReplaced(t *testing.T) {
 	lab.Require(t)
 	const replacements = 1000
 	owner, runDir := labProvide(t, labNode, labStore.Lease)
-	c := must(ib.Open(t.Context(), ib.WithPort(lab.Port(labNode)), ib.WithRunDir(runDir)))(t)
+	c := sim.Must(ib.Open(t.Context(), ib.WithPort(lab.Port(labNode)), ib.WithRunDir(runDir)))(t)
 	defer func() { assert.NoError(t, c.Close()) }()
 	require.False(t, c.Stats().Owner)
-	r, seeker := must(c.RegisterService(t.Context(), labStore))(t), labOpen(t, labPeer)
+	r, seeker := sim.Must(c.RegisterService(t.Context(), labStore))(t), labOpen(t, labPeer)
 
 	var replacing sync.WaitGroup
 	var done atomic.Bool
@@ -118,21 +119,21 @@ func TestLabDirectoryWatchRemovesOnlyThoseThatAreGone(t *testing.T) {
 	lasting.Lease = ib.DefaultLease
 	leaving := labOpen(t, leaver, quick)
 	for _, c := range []*ib.Client{leaving, labOpen(t, unplugged, quick)} {
-		must(c.RegisterService(t.Context(), lasting))(t)
+		sim.Must(c.RegisterService(t.Context(), lasting))(t)
 	}
 	const lease = 16 * time.Second // which must last from the victim's being stopped until the SM is dead
 	killed, _ := labProvide(t, victim, lease)
-	seen := watch(t, labOpen(t, watching, quick), ib.ServiceQuery{ID: labStore.ID, Interval: 500 * time.Millisecond})
+	seen := sim.Watch(t, labOpen(t, watching, quick), ib.ServiceQuery{ID: labStore.ID, Interval: 500 * time.Millisecond})
 
 	awaitSet := func(what string, shows func([]ib.WatchedProvider) bool) {
 		lab.Await(t, "the watch to have "+what, func() bool {
-			news := seen.look()
+			news := seen.Look()
 			require.Empty(t, news.Removed, what)
 			return len(news.Providers) == 3 && shows(news.Providers)
 		})
 	}
 	// whole waits until the watch lists a value that is given only now, and so has read this SA's table.
-	beacon := must(leaving.RegisterService(t.Context(), lasting))(t)
+	beacon := sim.Must(leaving.RegisterService(t.Context(), lasting))(t)
 	whole := func(after string) {
 		for _, node := range []int{leaver, victim, unplugged} {
 			labAwaitSlowly(t, "the providers to be back after "+after, func() bool { return len(labStores(t, node)) == 1 })
@@ -164,11 +165,11 @@ func TestLabDirectoryWatchRemovesOnlyThoseThatAreGone(t *testing.T) {
 	lab.Ctl(t, "sm", "start", strconv.Itoa(watching))
 	outlasts("a failover", func() { labFailOverTo(t, watching) })
 
-	reported := func(what string, node int, act func(), shown func(watchNews) []ib.WatchedProvider) {
+	reported := func(what string, node int, act func(), shown func(sim.WatchNews) []ib.WatchedProvider) {
 		act()
 		began := time.Now()
 		lab.Await(t, what, func() bool {
-			news := shown(seen.look())
+			news := shown(seen.Look())
 			for _, p := range news {
 				require.Equal(t, lab.GID(node), p.GID)
 				require.False(t, p.Doubtful, "the SA has forgotten nothing")
@@ -177,13 +178,13 @@ func TestLabDirectoryWatchRemovesOnlyThoseThatAreGone(t *testing.T) {
 		})
 		t.Logf("%s: reported after %v", what, time.Since(began).Round(time.Millisecond))
 	}
-	removed := func(n watchNews) []ib.WatchedProvider { return n.Removed }
+	removed := func(n sim.WatchNews) []ib.WatchedProvider { return n.Removed }
 	reported("an exit", leaver, func() { require.NoError(t, leaving.Close()) }, removed)
 	require.Empty(t, labStores(t, leaver))
 	reported("a kill, with a lease of "+lease.String(), victim, killed.Kill, removed)
 	require.Empty(t, labStores(t, victim))
-	reported("a lost link", unplugged, func() { lab.LinkDown(t, unplugged) }, func(n watchNews) []ib.WatchedProvider { return n.Changed })
-	require.True(t, seen.look().Providers[0].NoPath)
+	reported("a lost link", unplugged, func() { lab.LinkDown(t, unplugged) }, func(n sim.WatchNews) []ib.WatchedProvider { return n.Changed })
+	require.True(t, seen.Look().Providers[0].NoPath)
 	require.Len(t, labStores(t, unplugged), 1, "the record outlives the link")
 }
 
@@ -209,14 +210,14 @@ func TestLabDirectoryMarkerIsSharedAndGoesWithItsLastWatcher(t *testing.T) {
 
 func TestLabDirectoryWatchDoubtsWhatAReturningSMHasKept(t *testing.T) {
 	const watching, secondSM = 4, "3"
-	c, other := labOpen(t, labNode), store
+	c, other := labOpen(t, labNode), sim.Store
 	other.ID++
-	replaced, released := must(c.RegisterService(t.Context(), store))(t), must(c.RegisterService(t.Context(), other))(t)
-	seen := watch(t, labOpen(t, watching), ib.ServiceQuery{Name: store.Name, Interval: 300 * time.Millisecond, Grace: time.Hour})
-	lab.Await(t, "both", func() bool { return len(seen.look().Providers) == 2 })
+	replaced, released := sim.Must(c.RegisterService(t.Context(), sim.Store))(t), sim.Must(c.RegisterService(t.Context(), other))(t)
+	seen := sim.Watch(t, labOpen(t, watching), ib.ServiceQuery{Name: sim.Store.Name, Interval: 300 * time.Millisecond, Grace: time.Hour})
+	lab.Await(t, "both", func() bool { return len(seen.Look().Providers) == 2 })
 	lab.Ctl(t, "sm", "spawn", secondSM, "-p", "10")
 	lab.Await(t, "the hand-over", func() bool {
-		return must(c.Port().Attr())(t).SMLID == lab.LID(t, 3) && replaced.State().Status == ib.Restored && released.State().Status == ib.Restored
+		return sim.Must(c.Port().Attr())(t).SMLID == lab.LID(t, 3) && replaced.State().Status == ib.Restored && released.State().Status == ib.Restored
 	})
 	labAwaitSlowly(t, "a stamped marker", func() bool {
 		markers := lab.Services(t, watching)
@@ -224,16 +225,16 @@ func TestLabDirectoryWatchDoubtsWhatAReturningSMHasKept(t *testing.T) {
 	})
 	right := []ib.WatchedProvider{{Provider: ib.Provider{GID: lab.GID(labNode)}}}
 	for load := range uint32(3) { // the last is read beside the new stamp, and after the first table of this SM
-		right[0].Service = loaded(1 + load)
+		right[0].Service = sim.Loaded(1 + load)
 		require.NoError(t, replaced.Replace(labPatience(t), right[0].Service))
-		lab.Await(t, "the new values", func() bool { return seen.look().Providers[0].Service == right[0].Service })
+		lab.Await(t, "the new values", func() bool { return seen.Look().Providers[0].Service == right[0].Service })
 	}
 	require.NoError(t, released.Close())
-	lab.Await(t, "the release", func() bool { return slices.Equal(seen.look().Providers, right) })
+	lab.Await(t, "the release", func() bool { return slices.Equal(seen.Look().Providers, right) })
 
 	awaitOnly := func(want []ib.WatchedProvider) {
 		lab.Await(t, fmt.Sprint(want), func() bool {
-			news := seen.look()
+			news := seen.Look()
 			require.Empty(t, slices.Concat(news.Added, news.Removed))
 			require.Equal(t, right[0].Provider, news.Providers[0].Provider)
 			return slices.Equal(news.Providers, want)
@@ -254,15 +255,15 @@ func labFailOverTo(t *testing.T, node int) {
 	lab.KillSM(t)
 	t.Cleanup(func() { lab.Ctl(t, "sm", "kill", strconv.Itoa(node)) })
 	port := labOpen(t, 0).Port()
-	lab.Await(t, "the failover", func() bool { return must(port.Attr())(t).SMLID == lab.LID(t, node) })
+	lab.Await(t, "the failover", func() bool { return sim.Must(port.Attr())(t).SMLID == lab.LID(t, node) })
 	labAwaitSlowly(t, "the new SA", func() bool { return exec.Command("saquery", "-C", lab.Device(0), "-c").Run() == nil })
 }
 
 func TestLabDirectoryWatchSaysThatAHardenedSAIgnoresIt(t *testing.T) {
-	must(labOpen(t, labPeer).RegisterService(t.Context(), store))(t)
+	sim.Must(labOpen(t, labPeer).RegisterService(t.Context(), sim.Store))(t)
 	lab.HardenedSA(t, labNode)
 	first := func(c *ib.Client) (set ib.ServiceSet, err error) {
-		for set, err = range c.WatchServices(labPatience(t), everySecond) {
+		for set, err = range c.WatchServices(labPatience(t), sim.EverySecond) {
 			break
 		}
 		return set, err
@@ -271,25 +272,25 @@ func TestLabDirectoryWatchSaysThatAHardenedSAIgnoresIt(t *testing.T) {
 	_, err := first(labOpen(t, labNode))
 	require.ErrorIs(t, err, sa.ErrIgnored)
 	t.Logf("after %v: %v", time.Since(began).Round(time.Millisecond), err)
-	require.Len(t, must(first(labOpen(t, labNode, ib.WithSMKey(1))))(t).Providers, 1)
+	require.Len(t, sim.Must(first(labOpen(t, labNode, ib.WithSMKey(1))))(t).Providers, 1)
 	require.Empty(t, lab.Services(t, labNode), "a marker goes with its loop")
 }
 
 func TestLabDirectoryOffersOnEveryPort(t *testing.T) {
 	lab.Require(t)
-	clients := must(ib.OpenAll(t.Context(), ib.WithRunDir(must(os.MkdirTemp("/run", "madrigal-"))(t))))(t)
+	clients := sim.Must(ib.OpenAll(t.Context(), ib.WithRunDir(sim.Must(os.MkdirTemp("/run", "madrigal-"))(t))))(t)
 	require.Len(t, clients, lab.Nodes())
-	o := must(ib.OfferService(t.Context(), store, clients...))(t)
-	require.NoError(t, o.Replace(t.Context(), loaded(7)))
+	o := sim.Must(ib.OfferService(t.Context(), sim.Store, clients...))(t)
+	require.NoError(t, o.Replace(t.Context(), sim.Loaded(7)))
 	var found []ib.Provider
 	lab.Await(t, "every port", func() bool {
-		found = must(clients[0].ServicesByID(t.Context(), store.ID))(t)
-		return len(found) == len(clients) && !slices.ContainsFunc(found, func(p ib.Provider) bool { return p.Service != loaded(7) })
+		found = sim.Must(clients[0].ServicesByID(t.Context(), sim.Store.ID))(t)
+		return len(found) == len(clients) && !slices.ContainsFunc(found, func(p ib.Provider) bool { return p.Service != sim.Loaded(7) })
 	})
 	for node := range clients {
 		require.EqualValues(t, 7, labStores(t, node)[0].Record.Uint(t, "ServiceData32.1"))
 		p := found[slices.IndexFunc(found, func(p ib.Provider) bool { return p.GID == lab.GID(node) })]
-		require.Equal(t, lab.LID(t, node), must(clients[0].PathTo(t.Context(), p))(t).DLID)
+		require.Equal(t, lab.LID(t, node), sim.Must(clients[0].PathTo(t.Context(), p))(t).DLID)
 	}
 	require.NoError(t, o.Close())
 	for _, c := range clients {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/madrigal-ib/madrigal/ib"
 	"github.com/madrigal-ib/madrigal/internal/testfabric"
+	"github.com/madrigal-ib/madrigal/internal/testfabric/sim"
 )
 
 // A scriptedQP notes the calls that succeed.
@@ -28,7 +29,7 @@ type scriptedQP struct {
 func followWith(ctx context.Context, m *ib.Membership, refusals map[string]error) *scriptedQP {
 	qp := &scriptedQP{refusals: refusals, ended: make(chan error, 1)}
 	go func() { qp.ended <- m.Follow(ctx, qp) }()
-	pass(0)
+	sim.Pass(0)
 	return qp
 }
 
@@ -61,26 +62,26 @@ func (q *scriptedQP) news() []string {
 }
 
 // remake restarts the SM, and has node 2 make group 1 anew, after so many others, before node 1 is back.
-func (w *world) remake(others int, params ib.GroupParams) {
+func remake(w *sim.World, others int, params ib.GroupParams) {
 	w.SetLink(1, false)
 	w.RestartSM()
-	peer := w.start(2, ib.WithoutSharing())
+	peer := w.Start(2, ib.WithoutSharing())
 	for n := range others {
-		must(peer.Join(w.t.Context(), creatable(100+n)))(w.t)
+		sim.Must(peer.Join(w.T.Context(), sim.Creatable(100+n)))(w.T)
 	}
-	must(peer.Join(w.t.Context(), ib.Group{MGID: mgid(1), Create: &params}))(w.t)
+	sim.Must(peer.Join(w.T.Context(), ib.Group{MGID: sim.MGID(1), Create: &params}))(w.T)
 	w.SetLink(1, true)
-	pass(5 * time.Second)
+	sim.Pass(5 * time.Second)
 }
 
-var anyParams = ib.Group{MGID: mgid(1), Create: &ib.GroupParams{}}
+var anyParams = ib.Group{MGID: sim.MGID(1), Create: &ib.GroupParams{}}
 
 func TestFollowDetachesBeforeItAttachesToANewMLID(t *testing.T) {
-	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
-		m := must(w.start(1).Join(t.Context(), anyParams))(t)
+	sim.Run(t, testfabric.Config{}, func(t *testing.T, w *sim.World) {
+		m := sim.Must(w.Start(1).Join(t.Context(), anyParams))(t)
 		qp := followWith(t.Context(), m, nil)
 		assert.Equal(t, []string{"configure 0xc001", "attach 0xc001"}, qp.news())
-		w.remake(1, ib.GroupParams{})
+		remake(w, 1, ib.GroupParams{})
 		assert.Equal(t, []string{"detach 0xc001", "configure 0xc002", "attach 0xc002"}, qp.news())
 		require.NoError(t, m.Close())
 		assert.ErrorIs(t, <-qp.ended, ib.ErrClosed)
@@ -89,19 +90,19 @@ func TestFollowDetachesBeforeItAttachesToANewMLID(t *testing.T) {
 }
 
 func TestFollowOnlyConfiguresForANewQKey(t *testing.T) {
-	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
-		m := must(w.start(1).Join(t.Context(), anyParams))(t)
+	sim.Run(t, testfabric.Config{}, func(t *testing.T, w *sim.World) {
+		m := sim.Must(w.Start(1).Join(t.Context(), anyParams))(t)
 		qp := followWith(t.Context(), m, nil)
 		qp.news()
-		w.remake(0, ib.GroupParams{QKey: 7})
+		remake(w, 0, ib.GroupParams{QKey: 7})
 		require.EqualValues(t, 7, m.State().QKey)
 		assert.Equal(t, []string{"configure 0xc001"}, qp.news())
 	})
 }
 
 func TestARestorationThatChangesNothingAsksNothing(t *testing.T) {
-	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
-		m := must(w.start(1).Join(t.Context(), creatable(1)))(t)
+	sim.Run(t, testfabric.Config{}, func(t *testing.T, w *sim.World) {
+		m := sim.Must(w.Start(1).Join(t.Context(), sim.Creatable(1)))(t)
 		qp := followWith(t.Context(), m, nil)
 		qp.news()
 		go func() {
@@ -115,10 +116,10 @@ func TestARestorationThatChangesNothingAsksNothing(t *testing.T) {
 			{func() { w.SetLink(1, false) }, func() { w.SetLink(1, true) }},
 		} {
 			outage.begin()
-			pass(5 * time.Minute)
+			sim.Pass(5 * time.Minute)
 			require.Equal(t, ib.Lost, m.State().Status)
 			outage.end()
-			pass(time.Minute)
+			sim.Pass(time.Minute)
 			require.Equal(t, ib.Restored, m.State().Status)
 			assert.False(t, m.State().Changed())
 			assert.Empty(t, qp.news())
@@ -127,16 +128,16 @@ func TestARestorationThatChangesNothingAsksNothing(t *testing.T) {
 }
 
 func TestAChangeIsNotAskedForAgainAtTheNextRestoration(t *testing.T) {
-	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
-		m := must(w.start(1).Join(t.Context(), anyParams))(t)
+	sim.Run(t, testfabric.Config{}, func(t *testing.T, w *sim.World) {
+		m := sim.Must(w.Start(1).Join(t.Context(), anyParams))(t)
 		qp := followWith(t.Context(), m, nil)
-		w.remake(1, ib.GroupParams{})
+		remake(w, 1, ib.GroupParams{})
 		require.True(t, m.State().MustReattach())
 		qp.news()
 		w.SetLink(1, false)
-		pass(time.Second)
+		sim.Pass(time.Second)
 		w.SetLink(1, true)
-		pass(5 * time.Second)
+		sim.Pass(5 * time.Second)
 		require.Equal(t, ib.Restored, m.State().Status)
 		assert.False(t, m.State().Changed())
 		assert.Empty(t, qp.news())
@@ -144,11 +145,11 @@ func TestAChangeIsNotAskedForAgainAtTheNextRestoration(t *testing.T) {
 }
 
 func TestFollowAttachesOnlyMembersThatReceive(t *testing.T) {
-	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
-		c := w.start(1)
-		must(c.Join(t.Context(), creatable(1)))(t)
+	sim.Run(t, testfabric.Config{}, func(t *testing.T, w *sim.World) {
+		c := w.Start(1)
+		sim.Must(c.Join(t.Context(), sim.Creatable(1)))(t)
 		for state, calls := range map[ib.JoinState]int{ib.FullMember: 2, ib.NonMember: 2, ib.SendOnlyNonMember: 1, ib.SendOnlyFullMember: 1} {
-			m := must(c.Join(t.Context(), ib.Group{MGID: mgid(1), State: state}))(t)
+			m := sim.Must(c.Join(t.Context(), ib.Group{MGID: sim.MGID(1), State: state}))(t)
 			assert.Equal(t, state, m.JoinState())
 			assert.Len(t, followWith(t.Context(), m, nil).news(), calls, "%v", state)
 		}
@@ -157,12 +158,12 @@ func TestFollowAttachesOnlyMembersThatReceive(t *testing.T) {
 
 func TestFollowTriesARefusedAttachWithTheLatestMLID(t *testing.T) {
 	for _, refusal := range []error{syscall.EINVAL, errors.New("a binding's own words")} {
-		simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
-			m := must(w.start(1).Join(t.Context(), anyParams))(t)
+		sim.Run(t, testfabric.Config{}, func(t *testing.T, w *sim.World) {
+			m := sim.Must(w.Start(1).Join(t.Context(), anyParams))(t)
 			qp := followWith(t.Context(), m, map[string]error{"attach": refusal})
-			w.remake(1, ib.GroupParams{})
+			remake(w, 1, ib.GroupParams{})
 			qp.refuse(nil)
-			pass(250 * time.Millisecond)
+			sim.Pass(250 * time.Millisecond)
 			assert.Equal(t, []string{"configure 0xc001", "configure 0xc002", "attach 0xc002"}, qp.news())
 		})
 	}
@@ -170,7 +171,7 @@ func TestFollowTriesARefusedAttachWithTheLatestMLID(t *testing.T) {
 
 func TestFollowEndsAndSaysWhy(t *testing.T) {
 	type scene struct {
-		*world
+		*sim.World
 		m      *ib.Membership
 		cancel func()
 	}
@@ -192,8 +193,8 @@ func TestFollowEndsAndSaysWhy(t *testing.T) {
 		"released while refused":  {einval, func(s scene) { _ = s.m.Close() }, ib.ErrClosed, 0, 1},
 	} {
 		t.Run(name, func(t *testing.T) {
-			simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
-				m := must(w.start(1).Join(t.Context(), creatable(1)))(t)
+			sim.Run(t, testfabric.Config{}, func(t *testing.T, w *sim.World) {
+				m := sim.Must(w.Start(1).Join(t.Context(), sim.Creatable(1)))(t)
 				ctx, cancel := context.WithCancel(t.Context())
 				defer cancel()
 				start := time.Now()
@@ -221,19 +222,19 @@ func (q *stalledQP) Attach(mgid ib.GID, mlid ib.LID) error {
 }
 
 func TestFollowTellsOfAnUnpluggingThatItSleptThrough(t *testing.T) {
-	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
-		m := must(w.start(1).Join(t.Context(), creatable(1)))(t)
+	sim.Run(t, testfabric.Config{}, func(t *testing.T, w *sim.World) {
+		m := sim.Must(w.Start(1).Join(t.Context(), sim.Creatable(1)))(t)
 		for range 2 {
 			qp, ended := &stalledQP{resume: make(chan struct{})}, make(chan error, 1)
 			go func() { ended <- m.Follow(t.Context(), qp) }()
-			pass(time.Second)
+			sim.Pass(time.Second)
 			w.Unplug(1)
-			pass(time.Second)
+			sim.Pass(time.Second)
 			w.Plug(1)
-			pass(time.Minute)
+			sim.Pass(time.Minute)
 			require.Equal(t, ib.Restored, m.State().Status)
 			close(qp.resume)
-			pass(time.Second)
+			sim.Pass(time.Second)
 			require.Len(t, ended, 1)
 			err := <-ended
 			require.ErrorIs(t, err, ib.ErrPortGone)

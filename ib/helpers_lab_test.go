@@ -12,6 +12,7 @@ import (
 
 	"github.com/madrigal-ib/madrigal/ib"
 	"github.com/madrigal-ib/madrigal/internal/testfabric/lab"
+	"github.com/madrigal-ib/madrigal/internal/testfabric/sim"
 )
 
 // The parts that the lab's nodes play. OpenSM and saquery run on node 0.
@@ -25,8 +26,8 @@ const (
 func labOpen(t *testing.T, node int, opts ...ib.Option) *ib.Client {
 	t.Helper()
 	lab.Require(t)
-	dir := must(os.MkdirTemp("/run", "madrigal-"))(t)
-	c := must(ib.Open(t.Context(), append(opts, ib.WithPort(lab.Port(node)), ib.WithRunDir(dir))...))(t)
+	dir := sim.Must(os.MkdirTemp("/run", "madrigal-"))(t)
+	c := sim.Must(ib.Open(t.Context(), append(opts, ib.WithPort(lab.Port(node)), ib.WithRunDir(dir))...))(t)
 	t.Cleanup(func() { assert.NoError(t, c.Close()) })
 	return c
 }
@@ -85,7 +86,7 @@ func labAwaitEntries(t *testing.T, c *ib.Client, n int) {
 func labBlink(t *testing.T, c *ib.Client, n int) {
 	t.Helper()
 	before := c.Stats().Agent.Registrations
-	require.NoError(t, must(c.Join(t.Context(), creatable(n)))(t).Close())
+	require.NoError(t, sim.Must(c.Join(t.Context(), sim.Creatable(n)))(t).Close())
 	labAwaitEntries(t, c, before)
 }
 

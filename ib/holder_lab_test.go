@@ -16,6 +16,7 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/sa"
 	"github.com/madrigal-ib/madrigal/internal/testfabric/lab"
+	"github.com/madrigal-ib/madrigal/internal/testfabric/sim"
 )
 
 // labStrict demands what only a guest with a processor to itself can keep to.
@@ -32,7 +33,7 @@ func labEventBound() time.Duration {
 // A labHolder is a client on labNode that holds a group, a service and a subscription while the subnet is upset.
 type labHolder struct {
 	*ib.Client
-	trio
+	sim.Trio
 	t    *testing.T
 	wire *labWire
 	// pinger shares the holder's port, and so its way to the SA.
@@ -41,16 +42,16 @@ type labHolder struct {
 
 func labHold(t *testing.T, opts ...ib.Option) *labHolder {
 	t.Helper()
-	return labHoldIn(t, ib.Group{MGID: mgid(1), Create: &labParams}, opts...)
+	return labHoldIn(t, ib.Group{MGID: sim.MGID(1), Create: &labParams}, opts...)
 }
 
 func labHoldIn(t *testing.T, g ib.Group, opts ...ib.Option) *labHolder {
 	t.Helper()
 	h := &labHolder{t: t, wire: labTap(t), Client: labOpen(t, labNode, opts...), pinger: labDialSA(t, labNode)}
-	h.group = must(h.Join(t.Context(), g))(t)
-	h.service = must(h.RegisterService(t.Context(), ib.Service{ID: 0x1000, Name: "metadata"}))(t)
+	h.Group = sim.Must(h.Join(t.Context(), g))(t)
+	h.Service = sim.Must(h.RegisterService(t.Context(), ib.Service{ID: 0x1000, Name: "metadata"}))(t)
 	// Not trap 66, from which the agent would learn of a creator's return.
-	h.subscription = must(h.RegisterInform(t.Context(), ib.Inform{Trap: sa.TrapGroupDeleted}))(t)
+	h.Subscription = sim.Must(h.RegisterInform(t.Context(), ib.Inform{Trap: sa.TrapGroupDeleted}))(t)
 	h.wire.take()
 	return h
 }
@@ -59,17 +60,17 @@ func (h *labHolder) await(want ...ib.Status) {
 	h.t.Helper()
 	defer func() {
 		if h.t.Failed() {
-			h.t.Logf("group %+v, service %+v, subscription %+v", h.group.State().Update, h.service.State(), h.subscription.State())
+			h.t.Logf("group %+v, service %+v, subscription %+v", h.Group.State().Update, h.Service.State(), h.Subscription.State())
 		}
 	}()
-	lab.Await(h.t, "the handles to change", func() bool { return h.statuses() == [3]ib.Status(want) })
+	lab.Await(h.t, "the handles to change", func() bool { return h.Statuses() == [3]ib.Status(want) })
 }
 
 // awaitLoss waits until every handle gives that reason.
 func (h *labHolder) awaitLoss(why error) {
 	h.t.Helper()
 	lab.Await(h.t, "the handles to say: "+why.Error(), func() bool {
-		return !slices.ContainsFunc([]ib.Update{h.group.State().Update, h.service.State(), h.subscription.State()},
+		return !slices.ContainsFunc([]ib.Update{h.Group.State().Update, h.Service.State(), h.Subscription.State()},
 			func(u ib.Update) bool { return u.Status != ib.Lost || !errors.Is(u.Err, why) })
 	})
 }
@@ -116,7 +117,7 @@ func (h *labHolder) recovers(bound time.Duration, mend func()) labTraffic {
 func (h *labHolder) verify() []labNews {
 	t := h.t
 	t.Helper()
-	group := h.group.State()
+	group := h.Group.State()
 	require.Equal(t, labGroupInfo(t, labNode, group.MGID), group.GroupInfo)
 	group.Old.MLID = group.MLID
 	assert.Equal(t, group.Old, group.GroupInfo, "only the MLID may change")
@@ -127,7 +128,7 @@ func (h *labHolder) verify() []labNews {
 
 	const marker = 0xffff
 	labBlink(t, labOpen(t, labBystander), marker)
-	news := labReadUntil(t, h.subscription, labDeleted(marker))
+	news := labReadUntil(t, h.Subscription, labDeleted(marker))
 	assert.Contains(t, news, labNews{Gap: true})
 
 	require.NoError(t, h.Close())

@@ -14,13 +14,14 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/sa"
 	"github.com/madrigal-ib/madrigal/ib/snoop"
 	"github.com/madrigal-ib/madrigal/internal/testfabric/lab"
+	"github.com/madrigal-ib/madrigal/internal/testfabric/sim"
 )
 
 // labResendTime is longer than OpenSM goes on repeating an unanswered Report.
 const labResendTime = time.Second
 
-func labCreated(n int) labNews { return labNews{Trap: sa.TrapGroupCreated, Subject: mgid(n)} }
-func labDeleted(n int) labNews { return labNews{Trap: sa.TrapGroupDeleted, Subject: mgid(n)} }
+func labCreated(n int) labNews { return labNews{Trap: sa.TrapGroupCreated, Subject: sim.MGID(n)} }
+func labDeleted(n int) labNews { return labNews{Trap: sa.TrapGroupDeleted, Subject: sim.MGID(n)} }
 
 func labRequireSilence(t *testing.T, s *ib.Subscription, wait time.Duration) {
 	t.Helper()
@@ -38,9 +39,9 @@ func labAwaitTraps(t *testing.T, traps ...uint16) {
 
 func TestLabEachSubscriberGetsEachNoticeOnceAndOpenSMNeverResends(t *testing.T) {
 	wire, c, peer := labTap(t), labOpen(t, labNode), labOpen(t, labPeer)
-	oneTrap := must(c.RegisterInform(t.Context(), ib.Inform{Trap: sa.TrapGroupCreated}))(t)
-	allTraps := must(c.RegisterInform(t.Context(), ib.Inform{Trap: ib.AllTraps}))(t)
-	oneSubject := must(c.RegisterInform(t.Context(), ib.Inform{Trap: ib.AllTraps, Subject: mgid(3)}))(t)
+	oneTrap := sim.Must(c.RegisterInform(t.Context(), ib.Inform{Trap: sa.TrapGroupCreated}))(t)
+	allTraps := sim.Must(c.RegisterInform(t.Context(), ib.Inform{Trap: ib.AllTraps}))(t)
+	oneSubject := sim.Must(c.RegisterInform(t.Context(), ib.Inform{Trap: ib.AllTraps, Subject: sim.MGID(3)}))(t)
 	labAwaitTraps(t, ib.AllTraps)
 
 	var created, all []labNews
@@ -67,7 +68,7 @@ func TestLabEachSubscriberGetsEachNoticeOnceAndOpenSMNeverResends(t *testing.T) 
 
 func TestLabChangingToAndFromTheWildcardLosesAndRepeatsNothing(t *testing.T) {
 	c, peer := labOpen(t, labNode), labOpen(t, labPeer)
-	specific := must(c.RegisterInform(t.Context(), ib.Inform{Trap: sa.TrapGroupCreated}))(t)
+	specific := sim.Must(c.RegisterInform(t.Context(), ib.Inform{Trap: sa.TrapGroupCreated}))(t)
 	// Late replies stretch the time for which the SA has both subscriptions.
 	lab.SetFaults(t, labNode, lab.Faults{Class: mad.ClassSA, Attr: mad.AttrInformInfo, DelayRxMillis: 150})
 
@@ -84,7 +85,7 @@ func TestLabChangingToAndFromTheWildcardLosesAndRepeatsNothing(t *testing.T) {
 				changing = false
 			case <-time.After(30 * time.Millisecond):
 			}
-			must(peer.Join(t.Context(), creatable(len(want))))(t)
+			sim.Must(peer.Join(t.Context(), sim.Creatable(len(want))))(t)
 			want = append(want, labCreated(len(want)))
 		}
 	}
@@ -107,7 +108,7 @@ func TestLabField10EverySortOfTrapIsUnsubscribed(t *testing.T) {
 	c, traps := labOpen(t, labNode), []uint16{64, 65, 66, 67, 128, 144}
 	var held []*ib.Subscription
 	for _, trap := range traps {
-		held = append(held, must(c.RegisterInform(t.Context(), ib.Inform{Trap: trap}))(t))
+		held = append(held, sim.Must(c.RegisterInform(t.Context(), ib.Inform{Trap: trap}))(t))
 	}
 	require.Equal(t, traps, lab.Subscriptions(t, labNode))
 	for _, s := range held {

@@ -19,13 +19,14 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/sa"
 	"github.com/madrigal-ib/madrigal/ib/snoop"
 	"github.com/madrigal-ib/madrigal/internal/testfabric/lab"
+	"github.com/madrigal-ib/madrigal/internal/testfabric/sim"
 )
 
 // labRegister makes the nth registration of a kind, numbered as in labWrites.
 func labRegister(ctx context.Context, c *ib.Client, kind, n int) (io.Closer, error) {
 	switch kind {
 	case 0:
-		return c.Join(ctx, creatable(n))
+		return c.Join(ctx, sim.Creatable(n))
 	case 1:
 		return c.RegisterService(ctx, ib.Service{ID: 0x1000 + uint64(n), Name: "metadata"})
 	default:
@@ -134,11 +135,11 @@ func TestLabLostAndFailedSendsKeepDeadlinesAndLeakNothing(t *testing.T) {
 
 func TestLabReleaseInAnOutageReturnsAtOnceAndTakesEffectLater(t *testing.T) {
 	c := labOpen(t, labNode)
-	held := holdTrio(t, c)
+	held := sim.HoldTrio(t, c)
 	resume := lab.PauseSM(t)
 	// The Deletes must not simply wait in the frozen SM's queue.
 	lab.SetFaults(t, labNode, lab.Faults{Class: mad.ClassSA, DropTx: 100})
-	for _, holder := range []io.Closer{held.group, held.service, held.subscription} {
+	for _, holder := range []io.Closer{held.Group, held.Service, held.Subscription} {
 		start := time.Now()
 		require.NoError(t, holder.Close())
 		assert.Less(t, time.Since(start), 2*time.Second)
@@ -157,15 +158,15 @@ func TestLabPackageFunctionsOpenTheFirstPort(t *testing.T) {
 			assert.NoError(t, c.Close())
 		}
 	})
-	s := must(ib.RegisterInform(ctx, ib.Inform{Trap: sa.TrapGroupCreated}))(t)
-	m := must(ib.Join(ctx, creatable(1)))(t)
-	r := must(ib.RegisterService(ctx, ib.Service{ID: 0x1000, Name: "metadata"}))(t)
+	s := sim.Must(ib.RegisterInform(ctx, ib.Inform{Trap: sa.TrapGroupCreated}))(t)
+	m := sim.Must(ib.Join(ctx, sim.Creatable(1)))(t)
+	r := sim.Must(ib.RegisterService(ctx, ib.Service{ID: 0x1000, Name: "metadata"}))(t)
 	require.Equal(t, [3]int{1, 1, 1}, labRecords(t, 0))
 	require.DirExists(t, ib.DefaultRunDir)
-	require.Len(t, labReadUntil(t, s, labNews{Trap: sa.TrapGroupCreated, Subject: mgid(1)}), 1)
+	require.Len(t, labReadUntil(t, s, labNews{Trap: sa.TrapGroupCreated, Subject: sim.MGID(1)}), 1)
 
 	require.NoError(t, errors.Join(ib.Leave(ctx, m), ib.UnregisterService(ctx, r), ib.UnregisterInform(ctx, s)))
-	labAwaitEntries(t, must(ib.Default(ctx))(t), 0)
+	labAwaitEntries(t, sim.Must(ib.Default(ctx))(t), 0)
 	require.Zero(t, labRecords(t, 0))
 }
 
@@ -173,7 +174,7 @@ func TestLabCloseLeavesNoRecordDescriptorOrGoroutine(t *testing.T) {
 	lab.Require(t)
 	defer debug.SetGCPercent(debug.SetGCPercent(-1)) // finalizers would close leaked files
 	descriptors := func() (open []string) {
-		for _, entry := range must(os.ReadDir("/proc/self/fd"))(t) {
+		for _, entry := range sim.Must(os.ReadDir("/proc/self/fd"))(t) {
 			if target, err := os.Readlink("/proc/self/fd/" + entry.Name()); err == nil {
 				open = append(open, target)
 			}
@@ -185,10 +186,10 @@ func TestLabCloseLeavesNoRecordDescriptorOrGoroutine(t *testing.T) {
 
 	// The second client is a member of the first one's agent, and then takes it over.
 	opts := []ib.Option{ib.WithPort(lab.Port(labNode)), ib.WithRunDir(t.TempDir())}
-	clients := []*ib.Client{must(ib.Open(t.Context(), opts...))(t), must(ib.Open(t.Context(), opts...))(t)}
+	clients := []*ib.Client{sim.Must(ib.Open(t.Context(), opts...))(t), sim.Must(ib.Open(t.Context(), opts...))(t)}
 	for _, c := range clients {
-		holdTrio(t, c)
-		must(c.Paths().ByGID(t.Context(), lab.GID(labPeer), mad.DefaultPKey))(t)
+		sim.HoldTrio(t, c)
+		sim.Must(c.Paths().ByGID(t.Context(), lab.GID(labPeer), mad.DefaultPKey))(t)
 	}
 	require.Greater(t, len(descriptors()), len(before))
 	require.NoError(t, clients[0].Close())

@@ -10,6 +10,7 @@ import (
 	"github.com/madrigal-ib/madrigal/ib"
 	"github.com/madrigal-ib/madrigal/ib/sa"
 	"github.com/madrigal-ib/madrigal/internal/testfabric/lab"
+	"github.com/madrigal-ib/madrigal/internal/testfabric/sim"
 )
 
 // labParams leaves nothing at its default.
@@ -40,11 +41,11 @@ func TestLabField11TwoKindsOfFullMemberLeaveInEitherOrder(t *testing.T) {
 	c, judge := labOpen(t, labNode), labOpen(t, labBystander, ib.WithSMKey(1)).SA()
 	states := [2]ib.JoinState{ib.FullMember, ib.SendOnlyFullMember}
 	for round := range 1100 {
-		group := creatable(round)
+		group := sim.Creatable(round)
 		var held [2]*ib.Membership
 		for _, i := range [2]int{round & 1, 1 - round&1} {
 			group.State = states[i]
-			held[i] = must(c.Join(t.Context(), group))(t)
+			held[i] = sim.Must(c.Join(t.Context(), group))(t)
 		}
 		first := round >> 1 & 1
 		require.NoError(t, held[first].Close())
@@ -68,7 +69,7 @@ func TestLabIPoIBKeepsItsBroadcastGroup(t *testing.T) {
 	ping := func(seconds string) error {
 		return exec.Command("ip", "netns", "exec", "node2", "sh", "-c", "ip neigh flush dev ib2 && ping -c 1 -w "+seconds+" 192.0.2.2").Run()
 	}
-	require.NoError(t, must(c.Join(t.Context(), ib.Group{MGID: broadcast}))(t).Close())
+	require.NoError(t, sim.Must(c.Join(t.Context(), ib.Group{MGID: broadcast}))(t).Close())
 	require.NoError(t, c.Close())
 	require.EqualValues(t, ib.FullMember, lab.JoinState(t, labNode, broadcast))
 	require.NoError(t, ping("30"))
@@ -79,7 +80,7 @@ func TestLabIPoIBKeepsItsBroadcastGroup(t *testing.T) {
 		labAwaitSlowly(t, "IPoIB to rejoin", func() bool { return lab.JoinState(t, labNode, broadcast) != 0 })
 	})
 	c = labOpen(t, labNode)
-	must(c.Join(t.Context(), ib.Group{MGID: broadcast, LeaveIPoIB: true}))(t)
+	sim.Must(c.Join(t.Context(), ib.Group{MGID: broadcast, LeaveIPoIB: true}))(t)
 	require.NoError(t, c.Close())
 	require.Zero(t, lab.JoinState(t, labNode, broadcast))
 	labAwaitSlowly(t, "ping to fail", func() bool { return ping("1") != nil })
@@ -87,21 +88,21 @@ func TestLabIPoIBKeepsItsBroadcastGroup(t *testing.T) {
 
 func TestLabConflictingJoinNamesTheField(t *testing.T) {
 	creator := labOpen(t, labPeer)
-	must(creator.Join(t.Context(), ib.Group{MGID: mgid(1), Create: &labParams}))(t)
+	sim.Must(creator.Join(t.Context(), ib.Group{MGID: sim.MGID(1), Create: &labParams}))(t)
 	// The creator's own agent knows the group. The other node's has to learn why the SA refused.
 	for _, c := range []*ib.Client{creator, labOpen(t, labNode)} {
 		for field, params := range map[string]ib.GroupParams{
 			"QKey": {QKey: 1}, "PKey": {PKey: 0x8123}, "SL": {SL: 1}, "TClass": {TClass: 4}, "FlowLabel": {FlowLabel: 1},
 			"HopLimit": {HopLimit: 1}, "MTU": {MTU: sa.MTU2048}, "Rate": {Rate: sa.Rate40},
 		} {
-			_, err := c.Join(t.Context(), ib.Group{MGID: mgid(1), Create: &params})
+			_, err := c.Join(t.Context(), ib.Group{MGID: sim.MGID(1), Create: &params})
 			var conflict *ib.ConflictError
 			require.ErrorAs(t, err, &conflict, field)
 			assert.Equal(t, field, conflict.Field)
 			assert.ErrorContains(t, err, field)
 		}
 	}
-	members := lab.Members(t, mgid(1))
+	members := lab.Members(t, sim.MGID(1))
 	require.Len(t, members, 1)
 	require.Equal(t, lab.GID(labPeer), members[0].PortGID)
 }
@@ -109,7 +110,7 @@ func TestLabConflictingJoinNamesTheField(t *testing.T) {
 func TestLabJoinOfAMissingGroupSaysSoInWords(t *testing.T) {
 	c := labOpen(t, labNode)
 	for _, state := range []ib.JoinState{ib.FullMember, ib.NonMember, ib.SendOnlyNonMember, ib.SendOnlyFullMember} {
-		_, err := c.Join(t.Context(), ib.Group{MGID: mgid(1), State: state})
+		_, err := c.Join(t.Context(), ib.Group{MGID: sim.MGID(1), State: state})
 		require.ErrorIs(t, err, ib.ErrNoGroup, state)
 		assert.Regexp(t, "no such group.*Create would make it", err.Error())
 		assert.NotContains(t, err.Error(), "0x0")
@@ -118,23 +119,23 @@ func TestLabJoinOfAMissingGroupSaysSoInWords(t *testing.T) {
 }
 
 func TestLabCreateAcceptsAnExistingGroupWhereItsFieldsAreUnset(t *testing.T) {
-	made := must(labOpen(t, labPeer).Join(t.Context(), ib.Group{MGID: mgid(1), Create: &labParams}))(t).State().GroupInfo
+	made := sim.Must(labOpen(t, labPeer).Join(t.Context(), ib.Group{MGID: sim.MGID(1), Create: &labParams}))(t).State().GroupInfo
 	got := ib.GroupParams{
 		QKey: made.QKey, SL: made.SL, TClass: made.TClass, FlowLabel: made.FlowLabel, HopLimit: made.HopLimit, MTU: made.MTU, Rate: made.Rate,
 	}
 	require.Equal(t, labParams, got)
 	c := labOpen(t, labNode)
-	_, err := c.Join(t.Context(), ib.Group{MGID: mgid(1), Create: &ib.GroupParams{QKey: labParams.QKey, Exact: true}})
+	_, err := c.Join(t.Context(), ib.Group{MGID: sim.MGID(1), Create: &ib.GroupParams{QKey: labParams.QKey, Exact: true}})
 	require.ErrorIs(t, err, ib.ErrConflict, "zeroes that are meant")
 
-	m := must(c.Join(t.Context(), ib.Group{MGID: mgid(1), Create: &ib.GroupParams{}}))(t)
+	m := sim.Must(c.Join(t.Context(), ib.Group{MGID: sim.MGID(1), Create: &ib.GroupParams{}}))(t)
 	assert.Equal(t, made, m.State().GroupInfo)
-	assert.Equal(t, made, labGroupInfo(t, labNode, mgid(1)))
+	assert.Equal(t, made, labGroupInfo(t, labNode, sim.MGID(1)))
 }
 
 func TestLabJoinWithoutAnMGIDMakesANewGroupEachTime(t *testing.T) {
 	c, unnamed := labOpen(t, labNode), ib.Group{Create: &ib.GroupParams{QKey: 7}}
-	a, b := must(c.Join(t.Context(), unnamed))(t).State(), must(c.Join(t.Context(), unnamed))(t).State()
+	a, b := sim.Must(c.Join(t.Context(), unnamed))(t).State(), sim.Must(c.Join(t.Context(), unnamed))(t).State()
 	require.ElementsMatch(t, []ib.GID{a.MGID, b.MGID}, labGroups(t))
 	require.Equal(t, labGroupInfo(t, labNode, a.MGID), a.GroupInfo)
 	require.NoError(t, c.Close())
@@ -142,5 +143,5 @@ func TestLabJoinWithoutAnMGIDMakesANewGroupEachTime(t *testing.T) {
 
 	// Unlike an MGID that OpenSM assigns, it can be created again, as recovery needs.
 	unnamed.MGID = a.MGID
-	must(labOpen(t, labNode).Join(t.Context(), unnamed))(t)
+	sim.Must(labOpen(t, labNode).Join(t.Context(), unnamed))(t)
 }

@@ -9,10 +9,11 @@ import (
 	"github.com/madrigal-ib/madrigal/ib"
 	"github.com/madrigal-ib/madrigal/internal/testfabric"
 	"github.com/madrigal-ib/madrigal/internal/testfabric/host"
+	"github.com/madrigal-ib/madrigal/internal/testfabric/sim"
 )
 
 func onBehalf(n int) ib.Group {
-	g := creatable(n)
+	g := sim.Creatable(n)
 	g.OnBehalf = true
 	return g
 }
@@ -25,25 +26,25 @@ func TestGroupHeldOnBehalfOutlastsItsClient(t *testing.T) {
 	for ending, end := range endings {
 		for role, index := range map[string]int{"owner": 0, "member": 1} {
 			t.Run(role+" "+ending, func(t *testing.T) {
-				simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
-					clients := []*host.Process{w.start(1), w.start(1)}
+				sim.Run(t, testfabric.Config{}, func(t *testing.T, w *sim.World) {
+					clients := []*host.Process{w.Start(1), w.Start(1)}
 					adopter, other := clients[index], clients[1-index]
-					must(adopter.Join(t.Context(), creatable(1)))(t) // its hold must not serve the next
-					must(adopter.Join(t.Context(), onBehalf(1)))(t)
-					must(adopter.Join(t.Context(), onBehalf(2)))(t)
-					must(adopter.Join(t.Context(), creatable(3)))(t)
-					must(other.Join(t.Context(), creatable(2)))(t)
+					sim.Must(adopter.Join(t.Context(), sim.Creatable(1)))(t) // its hold must not serve the next
+					sim.Must(adopter.Join(t.Context(), onBehalf(1)))(t)
+					sim.Must(adopter.Join(t.Context(), onBehalf(2)))(t)
+					sim.Must(adopter.Join(t.Context(), sim.Creatable(3)))(t)
+					sim.Must(other.Join(t.Context(), sim.Creatable(2)))(t)
 					end(t, adopter)
-					pass(time.Minute)
+					sim.Pass(time.Minute)
 
 					// The last holder of group 2 goes after a takeover, so only the journal can say that it stays.
 					other.Kill()
-					next := w.start(1)
-					pass(time.Minute)
-					require.EqualValues(t, ib.FullMember, w.JoinState(1, mgid(1)))
-					require.EqualValues(t, ib.FullMember, w.JoinState(1, mgid(2)))
-					require.Zero(t, w.JoinState(1, mgid(3)))
-					require.Empty(t, must(next.AgentStatus(t.Context()))(t).Entries)
+					next := w.Start(1)
+					sim.Pass(time.Minute)
+					require.Equal(t, ib.FullMember, w.JoinState(1, sim.MGID(1)))
+					require.Equal(t, ib.FullMember, w.JoinState(1, sim.MGID(2)))
+					require.Zero(t, w.JoinState(1, sim.MGID(3)))
+					require.Empty(t, sim.Must(next.AgentStatus(t.Context()))(t).Entries)
 				})
 			})
 		}
@@ -51,8 +52,8 @@ func TestGroupHeldOnBehalfOutlastsItsClient(t *testing.T) {
 }
 
 func TestLeaveEndsAGroupHeldOnBehalf(t *testing.T) {
-	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
-		require.NoError(t, must(w.start(1).Join(t.Context(), onBehalf(1)))(t).Close())
-		require.Zero(t, w.JoinState(1, mgid(1)))
+	sim.Run(t, testfabric.Config{}, func(t *testing.T, w *sim.World) {
+		require.NoError(t, sim.Must(w.Start(1).Join(t.Context(), onBehalf(1)))(t).Close())
+		require.Zero(t, w.JoinState(1, sim.MGID(1)))
 	})
 }

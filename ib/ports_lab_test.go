@@ -9,6 +9,7 @@ import (
 
 	"github.com/madrigal-ib/madrigal/ib"
 	"github.com/madrigal-ib/madrigal/internal/testfabric/lab"
+	"github.com/madrigal-ib/madrigal/internal/testfabric/sim"
 )
 
 func TestLabOpenAllLeavesOutThePortsThatManageNVLink(t *testing.T) {
@@ -16,7 +17,7 @@ func TestLabOpenAllLeavesOutThePortsThatManageNVLink(t *testing.T) {
 	lab.ManageNVLink(t, 0)
 	lab.ManageNVLink(t, 2)
 	var names []string
-	for _, c := range must(ib.OpenAll(t.Context()))(t) {
+	for _, c := range sim.Must(ib.OpenAll(t.Context()))(t) {
 		names = append(names, c.Port().Name())
 		assert.NoError(t, c.Close())
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/snoop"
 	"github.com/madrigal-ib/madrigal/ib/umad"
 	"github.com/madrigal-ib/madrigal/internal/testfabric/lab"
+	"github.com/madrigal-ib/madrigal/internal/testfabric/sim"
 )
 
 // labNoProbes leaves events and the port's state as the only ways to notice a loss.
@@ -42,7 +43,7 @@ func labFailOver(t *testing.T, bound time.Duration, standbyArgs ...string) {
 	lab.KillSM(t)
 	t.Cleanup(func() { lab.Ctl(t, "sm", "kill", standby) })
 	h.recovers(bound, func() {})
-	require.Equal(t, lab.LID(t, labPeer), must(h.Port().Attr())(t).SMLID)
+	require.Equal(t, lab.LID(t, labPeer), sim.Must(h.Port().Attr())(t).SMLID)
 	h.verify()
 	require.Zero(t, labRecords(t, labNode), "the releases must reach the new SM")
 }
@@ -63,8 +64,8 @@ func labFlap(h *labHolder, bound time.Duration) {
 	t.Helper()
 	up := lab.LinkDown(t, labNode)
 	h.awaitLoss(ib.ErrPortDown)
-	assert.NotErrorIs(t, h.group.State().Err, ib.ErrNoSA)
-	labAwaitSlowly(t, "the SM to drop the port", func() bool { return len(lab.Members(t, mgid(1))) == 0 })
+	assert.NotErrorIs(t, h.Group.State().Err, ib.ErrNoSA)
+	labAwaitSlowly(t, "the SM to drop the port", func() bool { return len(lab.Members(t, sim.MGID(1))) == 0 })
 	h.recovers(bound, up)
 	h.verify()
 }
@@ -82,7 +83,7 @@ func TestLabField08RecoveryFromUnplugging(t *testing.T) {
 			h := labHold(t, labNoProbes)
 			plug := lab.Unplug(t, labNode)
 			h.awaitLoss(ib.ErrPortGone)
-			labAwaitSlowly(t, "the SM to drop the port", func() bool { return len(lab.Members(t, mgid(1))) == 0 })
+			labAwaitSlowly(t, "the SM to drop the port", func() bool { return len(lab.Members(t, sim.MGID(1))) == 0 })
 			h.recovers(labEventBound(), plug)
 			lab.Await(t, "port events to be live again", func() bool { return h.Stats().Agent.PortEvents })
 			h.verify()
@@ -95,7 +96,7 @@ func TestLabRecoveryFromANewLID(t *testing.T) {
 	h := labHold(t, labNoProbes)
 	require.NotEqual(t, newLID, lab.LID(t, labNode))
 	lab.Ctl(t, "sm", "kill")
-	lids := must(os.ReadFile(file))(t)
+	lids := sim.Must(os.ReadFile(file))(t)
 	t.Cleanup(func() {
 		start := lab.KillSM(t)
 		assert.NoError(t, os.WriteFile(file, lids, 0o600))
@@ -128,7 +129,7 @@ func TestLabRecoveryFromAMinuteWithoutAnSM(t *testing.T) {
 	lab.Ctl(t, "sm", "kill")
 	time.Sleep(time.Minute)
 	h.awaitLoss(ib.ErrNoSA)
-	assert.NotErrorIs(t, h.group.State().Err, ib.ErrPortDown)
+	assert.NotErrorIs(t, h.Group.State().Err, ib.ErrPortDown)
 	h.recovers(labEventBound(), func() { labSpawnSM(t) })
 	h.verify()
 }
@@ -146,17 +147,17 @@ func TestLabField07RecoveryFromASilentRestartWithTheDefaults(t *testing.T) {
 
 func TestLabRecoveryOfANonMemberWaitsForItsCreator(t *testing.T) {
 	const cutOff, bound, maxRequests = 20 * time.Second, 20 * time.Second, 12
-	creator := must(labOpen(t, labPeer).Join(t.Context(), creatable(1)))(t)
-	h, squatter := labHoldIn(t, ib.Group{MGID: mgid(1), State: ib.NonMember}), labOpen(t, labBystander)
-	oldMLID := h.group.State().MLID
+	creator := sim.Must(labOpen(t, labPeer).Join(t.Context(), sim.Creatable(1)))(t)
+	h, squatter := labHoldIn(t, ib.Group{MGID: sim.MGID(1), State: ib.NonMember}), labOpen(t, labBystander)
+	oldMLID := h.Group.State().MLID
 
 	lab.Ctl(t, "sm", "kill")
 	up := lab.LinkDown(t, labPeer)
 	labSpawnSM(t)
 	h.await(ib.Lost, ib.Restored, ib.Restored)
-	require.Equal(t, oldMLID, must(squatter.Join(t.Context(), creatable(2)))(t).State().MLID)
+	require.Equal(t, oldMLID, sim.Must(squatter.Join(t.Context(), sim.Creatable(2)))(t).State().MLID)
 	time.Sleep(cutOff)
-	require.ErrorIs(t, h.group.State().Err, ib.ErrNoGroup)
+	require.ErrorIs(t, h.Group.State().Err, ib.ErrNoGroup)
 	up()
 	h.await(ib.Restored, ib.Restored, ib.Restored)
 
@@ -177,11 +178,11 @@ func TestLabRecoveryOfANonMemberWaitsForItsCreator(t *testing.T) {
 	assert.Less(t, took, bound)
 	assert.LessOrEqual(t, len(forGroup), maxRequests)
 
-	state := h.group.State()
+	state := h.Group.State()
 	assert.Equal(t, creator.State().MLID, state.MLID)
 	assert.Equal(t, oldMLID, state.Old.MLID)
 	assert.True(t, state.MustReattach())
-	assert.EqualValues(t, ib.NonMember, lab.JoinState(t, labNode, mgid(1)))
+	assert.EqualValues(t, ib.NonMember, lab.JoinState(t, labNode, sim.MGID(1)))
 	require.NoError(t, squatter.Close())
 	h.verify()
 }
@@ -190,12 +191,12 @@ func TestLabRecoveryFromANeedlessReregisterDisturbsNothing(t *testing.T) {
 	h := labHold(t, labNoProbes)
 	lab.Event(t, labNode, "client_reregister")
 	lab.Await(t, "the handles to be restored", func() bool {
-		require.EqualValues(t, ib.FullMember, lab.JoinState(t, labNode, mgid(1)))
-		return h.statuses() == [3]ib.Status{ib.Restored, ib.Restored, ib.Restored}
+		require.EqualValues(t, ib.FullMember, lab.JoinState(t, labNode, sim.MGID(1)))
+		return h.Statuses() == [3]ib.Status{ib.Restored, ib.Restored, ib.Restored}
 	})
 	lid := lab.LID(t, labNode)
 	assert.Equal(t, labWrites{Sets: [3]int{1, 1, 1}}, h.wire.take().withoutEarlyJoins(lid).writes(lid))
-	assert.False(t, h.group.State().Changed())
+	assert.False(t, h.Group.State().Changed())
 	// The port is the only member, so any moment without it would have ended the group.
 	assert.NotContains(t, h.verify(), labDeleted(1))
 }
@@ -204,7 +205,7 @@ func TestLabField12RecoveryOf500GroupsTakesOneSetEach(t *testing.T) {
 	const groups, window = 500, 16
 	wire, c, lid := labTap(t), labOpen(t, labNode, labNoProbes), lab.LID(t, labNode)
 	held, errs := make([]*ib.Membership, groups), make([]error, groups)
-	labAtOnce(groups, func(n int) { held[n], errs[n] = c.Join(labPatience(t), creatable(n)) })
+	labAtOnce(groups, func(n int) { held[n], errs[n] = c.Join(labPatience(t), sim.Creatable(n)) })
 	require.NoError(t, errors.Join(errs...))
 	wire.take()
 	timeouts := c.Stats().Agent.Timeouts
@@ -225,8 +226,8 @@ func TestLabField12RecoveryOf500GroupsTakesOneSetEach(t *testing.T) {
 		mlids[m.MGID] = m.MLID
 	}
 	for n, m := range held {
-		require.Contains(t, sets, mgid(n))
-		require.Equal(t, mlids[mgid(n)], m.State().MLID)
+		require.Contains(t, sets, sim.MGID(n))
+		require.Equal(t, mlids[sim.MGID(n)], m.State().MLID)
 	}
 	// A host so busy that OpenSM stands still for a quarter of a second makes the agent resend, as it should.
 	resent := len(requests) - groups
@@ -269,7 +270,7 @@ func TestLabField09RecoveryOfASubscriptionThatAloneWasDropped(t *testing.T) {
 
 func TestLabRecoveryWithoutUverbs(t *testing.T) {
 	lab.Require(t)
-	for _, port := range must(umad.Ports())(t) {
+	for _, port := range sim.Must(umad.Ports())(t) {
 		if path := port.EventsPath; port.Name() == lab.Port(labNode) {
 			require.NoError(t, os.Rename(path, path+".hidden"))
 			t.Cleanup(func() { assert.NoError(t, os.Rename(path+".hidden", path)) })

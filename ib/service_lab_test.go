@@ -14,6 +14,7 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/sa"
 	"github.com/madrigal-ib/madrigal/internal/testfabric/lab"
+	"github.com/madrigal-ib/madrigal/internal/testfabric/sim"
 )
 
 // labFullService has a name that fills its field, and another value in every byte of its data.
@@ -47,7 +48,7 @@ func TestLabServiceHasEveryFieldAsSaqueryShowsIt(t *testing.T) {
 	c := labOpen(t, labNode)
 	service, printed := labFullService()
 	service.Key = [16]byte{1, 2, 3}
-	r := must(c.RegisterService(t.Context(), service))(t)
+	r := sim.Must(c.RegisterService(t.Context(), service))(t)
 
 	other := service
 	other.Data32[3]++
@@ -70,7 +71,7 @@ func TestLabServiceHasEveryFieldAsSaqueryShowsIt(t *testing.T) {
 func TestLabServicesAreFoundByIDAndByName(t *testing.T) {
 	ctx, a, b, seeker := t.Context(), labOpen(t, labNode), labOpen(t, labPeer), labOpen(t, labBystander)
 	offer := func(c *ib.Client, node int, s ib.Service) ib.Provider {
-		must(c.RegisterService(ctx, s))(t)
+		sim.Must(c.RegisterService(ctx, s))(t)
 		return ib.Provider{GID: lab.GID(node), Service: s}
 	}
 	full, _ := labFullService()
@@ -78,17 +79,17 @@ func TestLabServicesAreFoundByIDAndByName(t *testing.T) {
 	renamed.Name, renumbered.ID = "metadata", 0x1000
 	both, sameID, sameName := offer(a, labNode, full), offer(b, labPeer, renamed), offer(b, labPeer, renumbered)
 
-	assert.ElementsMatch(t, []ib.Provider{both, sameID}, must(seeker.ServicesByID(ctx, full.ID))(t))
-	assert.ElementsMatch(t, []ib.Provider{both, sameName}, must(seeker.ServicesByName(ctx, full.Name))(t))
-	assert.Equal(t, []ib.Provider{sameID}, must(seeker.ServicesByName(ctx, "metadata"))(t), "a prefix of the others' name")
-	assert.Empty(t, must(seeker.ServicesByID(ctx, 0))(t))
-	assert.Empty(t, must(seeker.ServicesByName(ctx, "meta"))(t))
+	assert.ElementsMatch(t, []ib.Provider{both, sameID}, sim.Must(seeker.ServicesByID(ctx, full.ID))(t))
+	assert.ElementsMatch(t, []ib.Provider{both, sameName}, sim.Must(seeker.ServicesByName(ctx, full.Name))(t))
+	assert.Equal(t, []ib.Provider{sameID}, sim.Must(seeker.ServicesByName(ctx, "metadata"))(t), "a prefix of the others' name")
+	assert.Empty(t, sim.Must(seeker.ServicesByID(ctx, 0))(t))
+	assert.Empty(t, sim.Must(seeker.ServicesByName(ctx, "meta"))(t))
 }
 
 func TestLabServiceOutlivesItsLease(t *testing.T) {
 	const lease = 4
 	wire, c := labTap(t), labOpen(t, labNode)
-	r := must(c.RegisterService(t.Context(), ib.Service{ID: 0x1000, Name: "renewed", Lease: lease * time.Second}))(t)
+	r := sim.Must(c.RegisterService(t.Context(), ib.Service{ID: 0x1000, Name: "renewed", Lease: lease * time.Second}))(t)
 
 	// The clock is OpenSM's own: twice over, a record with the same lease and no renewal expires.
 	timer := labDialSA(t, labPeer)

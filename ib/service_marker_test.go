@@ -13,25 +13,26 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/sa"
 	"github.com/madrigal-ib/madrigal/internal/testfabric"
 	"github.com/madrigal-ib/madrigal/internal/testfabric/host"
+	"github.com/madrigal-ib/madrigal/internal/testfabric/sim"
 )
 
 var (
-	byDefault = ib.ServiceQuery{ID: store.ID}
+	byDefault = ib.ServiceQuery{ID: sim.Store.ID}
 	trusted   = ib.WithSMKey(testfabric.SMKey)
 )
 
 func TestWatchersOfAPortShareOneMarkerThatGoesWithTheLast(t *testing.T) {
-	simulate(t, testfabric.Config{HardenedSA: true}, func(t *testing.T, w *world) {
-		r := must(w.start(1).RegisterService(t.Context(), store))(t)
+	sim.Run(t, testfabric.Config{HardenedSA: true}, func(t *testing.T, w *sim.World) {
+		r := sim.Must(w.Start(1).RegisterService(t.Context(), sim.Store))(t)
 		var processes []*host.Process
 		for i := range 32 {
-			processes = append(processes, w.start(1, trusted))
-			watch(t, processes[i].Client, byDefault)
+			processes = append(processes, w.Start(1, trusted))
+			sim.Watch(t, processes[i].Client, byDefault)
 		}
-		pass(time.Second)
+		sim.Pass(time.Second)
 		require.Equal(t, 2, w.Totals().Services)
 		w.RestartSM(testfabric.Silent)
-		pass(time.Minute)
+		sim.Pass(time.Minute)
 		require.Equal(t, ib.Restored, r.State().Status)
 
 		for i, p := range processes {
@@ -41,7 +42,7 @@ func TestWatchersOfAPortShareOneMarkerThatGoesWithTheLast(t *testing.T) {
 			} else {
 				p.Kill()
 			}
-			pass(time.Second)
+			sim.Pass(time.Second)
 		}
 		require.Equal(t, 1, w.Totals().Services)
 	})
@@ -49,68 +50,68 @@ func TestWatchersOfAPortShareOneMarkerThatGoesWithTheLast(t *testing.T) {
 
 func TestMarkerOfAPortsLastProcessGoesWithItsLeaseOrTheNextOpen(t *testing.T) {
 	for _, interval := range []time.Duration{0, 24 * time.Hour} {
-		simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
+		sim.Run(t, testfabric.Config{}, func(t *testing.T, w *sim.World) {
 			killAWatcher := func() {
-				c := w.start(1)
-				watch(t, c.Client, ib.ServiceQuery{ID: store.ID, Interval: interval}).after(time.Minute)
+				c := w.Start(1)
+				sim.Watch(t, c.Client, ib.ServiceQuery{ID: sim.Store.ID, Interval: interval}).After(time.Minute)
 				w.RestartSM() // after which the agent has written the marker, with its long lease
-				pass(2 * time.Second)
+				sim.Pass(2 * time.Second)
 				c.Kill()
 				require.Equal(t, 1, w.Totals().Services)
 			}
 			killAWatcher()
-			pass(ib.DefaultLease)
+			sim.Pass(ib.DefaultLease)
 			require.Zero(t, w.Totals())
 			killAWatcher()
-			require.NoError(t, w.start(1).Close())
+			require.NoError(t, w.Start(1).Close())
 			require.Zero(t, w.Totals())
 		})
 	}
 }
 
 func TestEveryWatcherOfAPortReportsARemovalAtOnce(t *testing.T) {
-	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
-		c := w.start(1)
-		var all []*watcher
+	sim.Run(t, testfabric.Config{}, func(t *testing.T, w *sim.World) {
+		c := w.Start(1)
+		var all []*sim.Watcher
 		for range 3 {
-			all = append(all, watch(t, w.start(2).Client, byDefault))
+			all = append(all, sim.Watch(t, w.Start(2).Client, byDefault))
 		}
 		for range 15 { // across several renewals of the stamp
-			r := must(c.RegisterService(t.Context(), store))(t)
-			pass(26 * time.Second)
+			r := sim.Must(c.RegisterService(t.Context(), sim.Store))(t)
+			sim.Pass(26 * time.Second)
 			require.NoError(t, r.Close())
-			pass(13 * time.Second)
+			sim.Pass(13 * time.Second)
 			for _, seen := range all {
-				require.Equal(t, w.provider(1, store), seen.look().Removed)
+				require.Equal(t, provider(w, 1, sim.Store), seen.Look().Removed)
 			}
 		}
 	})
 }
 
 func TestWatchWithNoRunDirectoryKeepsTheMarkerItself(t *testing.T) {
-	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
-		r := must(w.start(1).RegisterService(t.Context(), store))(t)
-		w.folders[2].SetFull(true)
-		c := w.start(2)
-		_, err := c.RegisterService(t.Context(), store)
+	sim.Run(t, testfabric.Config{}, func(t *testing.T, w *sim.World) {
+		r := sim.Must(w.Start(1).RegisterService(t.Context(), sim.Store))(t)
+		w.Folders[2].SetFull(true)
+		c := w.Start(2)
+		_, err := c.RegisterService(t.Context(), sim.Store)
 		require.ErrorIs(t, err, ib.ErrRunDir)
-		seen := watch(t, c.Client, everySecond)
-		require.Len(t, seen.after(10*time.Minute).Added, 1)
+		seen := sim.Watch(t, c.Client, sim.EverySecond)
+		require.Len(t, seen.After(10*time.Minute).Added, 1)
 		require.NoError(t, r.Close())
-		require.Equal(t, w.provider(1, store), seen.after(2*time.Second).Removed)
-		seen.stop()
+		require.Equal(t, provider(w, 1, sim.Store), seen.After(2*time.Second).Removed)
+		seen.Stop()
 		require.Zero(t, w.Totals())
 	})
 }
 
 func TestWatchLeavesAMissingMarkerForTheAgentsProbeToFind(t *testing.T) {
-	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
-		c := w.start(1)
-		watch(t, c.Client, everySecond).after(0)
-		r := must(c.RegisterService(t.Context(), ib.Service{ID: store.ID, Lease: ib.LeaseForever}))(t)
+	sim.Run(t, testfabric.Config{}, func(t *testing.T, w *sim.World) {
+		c := w.Start(1)
+		sim.Watch(t, c.Client, sim.EverySecond).After(0)
+		r := sim.Must(c.RegisterService(t.Context(), ib.Service{ID: sim.Store.ID, Lease: ib.LeaseForever}))(t)
 		for range 10 {
 			w.RestartSM(testfabric.Silent)
-			pass(42 * time.Second)
+			sim.Pass(42 * time.Second)
 			require.Equal(t, 2, w.Totals().Services, "%v", r.State())
 		}
 	})
@@ -125,18 +126,18 @@ func TestSilentRestartRemovesNoLiveProviderUnderAnyProfile(t *testing.T) {
 		for _, age := range []time.Duration{15 * time.Second, 10 * time.Minute} {
 			t.Run(fmt.Sprint(name, " after ", age), func(t *testing.T) {
 				cfg.Nodes = providers + 2
-				simulate(t, cfg, func(t *testing.T, w *world) {
+				sim.Run(t, cfg, func(t *testing.T, w *sim.World) {
 					for node := range providers {
-						c := w.start(2 + node)
-						must(c.RegisterService(t.Context(), ib.Service{ID: store.ID, Lease: ib.LeaseForever}))(t) // no renewal helps
-						must(c.RegisterInform(t.Context(), ib.Inform{Trap: sa.TrapPortDown}))(t)
-						must(c.Join(t.Context(), creatable(1)))(t)
+						c := w.Start(2 + node)
+						sim.Must(c.RegisterService(t.Context(), ib.Service{ID: sim.Store.ID, Lease: ib.LeaseForever}))(t) // no renewal helps
+						sim.Must(c.RegisterInform(t.Context(), ib.Inform{Trap: sa.TrapPortDown}))(t)
+						sim.Must(c.Join(t.Context(), sim.Creatable(1)))(t)
 					}
-					seen := watch(t, w.start(1, trusted).Client, byDefault)
-					all := seen.after(age).Providers
+					seen := sim.Watch(t, w.Start(1, trusted).Client, byDefault)
+					all := seen.After(age).Providers
 					require.Len(t, all, providers)
 					w.RestartSM(testfabric.Silent)
-					news := seen.after(4 * time.Minute)
+					news := seen.After(4 * time.Minute)
 					require.Empty(t, news.Removed)
 					require.Equal(t, all, news.Providers)
 				})
@@ -146,38 +147,38 @@ func TestSilentRestartRemovesNoLiveProviderUnderAnyProfile(t *testing.T) {
 }
 
 // handBackLate has the first SM return while a node's agent cannot put right what that SM has kept.
-func (w *world) handBackLate(node int) (mend func()) {
+func handBackLate(w *sim.World, node int) (mend func()) {
 	w.SetNodeFaults(node, testfabric.Faults{Loss: 1})
 	w.HandOver(0)
 	return func() { w.SetNodeFaults(node, testfabric.Faults{}) }
 }
 
 func TestWhatAReturningSMHasKeptIsNotBelieved(t *testing.T) {
-	simulate(t, testfabric.Config{Nodes: 5}, func(t *testing.T, w *world) {
-		c, other := w.start(2), store
+	sim.Run(t, testfabric.Config{Nodes: 5}, func(t *testing.T, w *sim.World) {
+		c, other := w.Start(2), sim.Store
 		other.ID++
-		replaced, released := must(c.RegisterService(t.Context(), store))(t), must(c.RegisterService(t.Context(), other))(t)
-		q := ib.ServiceQuery{Name: store.Name, Interval: time.Second}
-		early := watch(t, w.start(3).Client, q)
-		pass(time.Second)
+		replaced, released := sim.Must(c.RegisterService(t.Context(), sim.Store))(t), sim.Must(c.RegisterService(t.Context(), other))(t)
+		q := ib.ServiceQuery{Name: sim.Store.Name, Interval: time.Second}
+		early := sim.Watch(t, w.Start(3).Client, q)
+		sim.Pass(time.Second)
 		w.HandOver(1)
-		pass(5 * time.Second)
-		require.NoError(t, replaced.Replace(t.Context(), loaded(7)))
+		sim.Pass(5 * time.Second)
+		require.NoError(t, replaced.Replace(t.Context(), sim.Loaded(7)))
 		require.NoError(t, released.Close())
-		late, right := watch(t, w.start(4).Client, q), w.provider(2, loaded(7))
-		require.Equal(t, right, early.after(15*time.Second).Providers)
-		require.Equal(t, right, late.look().Providers)
+		late, right := sim.Watch(t, w.Start(4).Client, q), provider(w, 2, sim.Loaded(7))
+		require.Equal(t, right, early.After(15*time.Second).Providers)
+		require.Equal(t, right, late.Look().Providers)
 
-		mend := w.handBackLate(2)
-		require.Equal(t, ib.ServiceSet{Providers: doubted(right), Changed: doubted(right)}, early.after(20*time.Second).ServiceSet)
-		require.Equal(t, doubted(slices.Concat(w.provider(2, store), w.provider(2, other))), late.look().Providers, "it never saw that SM's table")
+		mend := handBackLate(w, 2)
+		require.Equal(t, ib.ServiceSet{Providers: doubted(right), Changed: doubted(right)}, early.After(20*time.Second).ServiceSet)
+		require.Equal(t, doubted(slices.Concat(provider(w, 2, sim.Store), provider(w, 2, other))), late.Look().Providers, "it never saw that SM's table")
 
-		newcomer := must(w.start(1).RegisterService(t.Context(), store))(t)
-		require.Equal(t, w.provider(1, store), early.after(2*time.Second).Added, "a later change is certain")
+		newcomer := sim.Must(w.Start(1).RegisterService(t.Context(), sim.Store))(t)
+		require.Equal(t, provider(w, 1, sim.Store), early.After(2*time.Second).Added, "a later change is certain")
 		require.NoError(t, newcomer.Close())
 		mend()
-		require.Equal(t, right, early.after(time.Minute).Providers)
-		require.Equal(t, right, late.look().Providers)
+		require.Equal(t, right, early.After(time.Minute).Providers)
+		require.Equal(t, right, late.Look().Providers)
 	})
 }
 
@@ -190,28 +191,28 @@ func doubted(providers []ib.WatchedProvider) []ib.WatchedProvider {
 }
 
 func TestProviderThatIsNewAtAFailoverIsDoubtfulOnlyForTheGrace(t *testing.T) {
-	simulate(t, testfabric.Config{Nodes: 5}, func(t *testing.T, w *world) {
-		must(w.start(2).RegisterService(t.Context(), store))(t)
-		seen := watch(t, w.start(4).Client, byDefault)
-		seen.after(0)
+	sim.Run(t, testfabric.Config{Nodes: 5}, func(t *testing.T, w *sim.World) {
+		sim.Must(w.Start(2).RegisterService(t.Context(), sim.Store))(t)
+		seen := sim.Watch(t, w.Start(4).Client, byDefault)
+		seen.After(0)
 		w.HandOver(1)
-		must(w.start(3).RegisterService(t.Context(), store))(t)
-		require.Equal(t, slices.Concat(w.provider(2, store), doubted(w.provider(3, store))), seen.after(13*time.Second).Providers)
-		require.Equal(t, w.provider(3, store), seen.after(193*time.Second).Changed)
+		sim.Must(w.Start(3).RegisterService(t.Context(), sim.Store))(t)
+		require.Equal(t, slices.Concat(provider(w, 2, sim.Store), doubted(provider(w, 3, sim.Store))), seen.After(13*time.Second).Providers)
+		require.Equal(t, provider(w, 3, sim.Store), seen.After(193*time.Second).Changed)
 	})
 }
 
 func TestFailoverDuringAPollLeavesNobodyDoubtful(t *testing.T) {
-	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
-		must(w.start(2).RegisterService(t.Context(), store))(t)
-		seen := watch(t, w.start(3).Client, everySecond)
-		seen.after(0)
+	sim.Run(t, testfabric.Config{}, func(t *testing.T, w *sim.World) {
+		sim.Must(w.Start(2).RegisterService(t.Context(), sim.Store))(t)
+		seen := sim.Watch(t, w.Start(3).Client, sim.EverySecond)
+		seen.After(0)
 		w.PauseSM()
-		pass(2 * time.Second)
+		sim.Pass(2 * time.Second)
 		w.SetNodeFaults(2, testfabric.Faults{Drop: func(e testfabric.Entry) bool { return e.Is(mad.MethodSet, sa.AttrServiceRecord) }})
 		w.StartSM(1)
-		require.Equal(t, doubted(w.provider(2, store)), seen.after(2*time.Second).Providers)
+		require.Equal(t, doubted(provider(w, 2, sim.Store)), seen.After(2*time.Second).Providers)
 		w.SetNodeFaults(2, testfabric.Faults{})
-		require.Equal(t, w.provider(2, store), seen.after(20*time.Second).Providers)
+		require.Equal(t, provider(w, 2, sim.Store), seen.After(20*time.Second).Providers)
 	})
 }

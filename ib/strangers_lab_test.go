@@ -13,22 +13,23 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/sa"
 	"github.com/madrigal-ib/madrigal/internal/testfabric/lab"
+	"github.com/madrigal-ib/madrigal/internal/testfabric/sim"
 )
 
 func TestLabStrangersSMThatHandsBackRevivesNothing(t *testing.T) {
 	h := labHold(t, labNoProbes)
-	all := must(h.RegisterInform(t.Context(), ib.Inform{Trap: ib.AllTraps}))(t)
+	all := sim.Must(h.RegisterInform(t.Context(), ib.Inform{Trap: ib.AllTraps}))(t)
 	labAwaitTraps(t, ib.AllTraps)
 	awaitMaster := func(node int) {
 		recoveries := h.Stats().Agent.Recoveries
 		lab.Await(t, fmt.Sprint("the SM of node ", node), func() bool {
-			return must(h.Port().Attr())(t).SMLID == lab.LID(t, node) && h.Stats().Agent.Recoveries > recoveries && h.group.State().Status.Active()
+			return sim.Must(h.Port().Attr())(t).SMLID == lab.LID(t, node) && h.Stats().Agent.Recoveries > recoveries && h.Group.State().Status.Active()
 		})
 	}
 	peer := fmt.Sprint(labPeer)
 	lab.Ctl(t, "sm", "spawn", peer, "-p", "10")
 	awaitMaster(labPeer)
-	require.NoError(t, h.service.Close())
+	require.NoError(t, h.Service.Close())
 	require.NoError(t, all.Close())
 	labAwaitTraps(t, sa.TrapGroupDeleted)
 
@@ -64,13 +65,13 @@ func TestLabStrangersDeleteOfOneRecordIsFoundByATable(t *testing.T) {
 	const records, interval = 40, 300 * time.Millisecond
 	c, other := labOpen(t, labNode, ib.WithProbeInterval(interval)), labOpen(t, labBystander)
 	for n := range records {
-		must(c.Join(t.Context(), creatable(n)))(t)
-		must(c.RegisterService(t.Context(), ib.Service{ID: uint64(n)}))(t)
+		sim.Must(c.Join(t.Context(), sim.Creatable(n)))(t)
+		sim.Must(c.RegisterService(t.Context(), ib.Service{ID: uint64(n)}))(t)
 	}
-	must(other.Join(t.Context(), creatable(records-1)))(t)
-	must(other.RegisterService(t.Context(), ib.Service{ID: records - 1}))(t)
+	sim.Must(other.Join(t.Context(), sim.Creatable(records-1)))(t)
+	sim.Must(other.RegisterService(t.Context(), ib.Service{ID: records - 1}))(t)
 	wire, before := labTap(t), c.Stats().Agent.Probes
-	require.NoError(t, c.SA().Delete(t.Context(), &sa.MCMemberRecord{MGID: mgid(records - 1), PortGID: lab.GID(labNode), JoinState: ib.FullMember}))
+	require.NoError(t, c.SA().Delete(t.Context(), &sa.MCMemberRecord{MGID: sim.MGID(records - 1), PortGID: lab.GID(labNode), JoinState: ib.FullMember}))
 	require.NoError(t, c.SA().Delete(t.Context(), &sa.ServiceRecord{ID: records - 1, GID: lab.GID(labNode), PKey: mad.DefaultPKey}))
 
 	lab.Await(t, "both losses to be found", func() bool { return c.Stats().Agent.Recoveries >= 2 })
@@ -81,14 +82,14 @@ func TestLabStrangersDeleteOfOneRecordIsFoundByATable(t *testing.T) {
 
 func TestLabStrangersSeeAHandOverCostNoSet(t *testing.T) {
 	lab.Require(t)
-	dir := must(os.MkdirTemp("/run", "madrigal-"))(t)
+	dir := sim.Must(os.MkdirTemp("/run", "madrigal-"))(t)
 	open := func() *ib.Client {
-		return must(ib.Open(t.Context(), ib.WithPort(lab.Port(labNode)), ib.WithRunDir(dir), labNoProbes))(t)
+		return sim.Must(ib.Open(t.Context(), ib.WithPort(lab.Port(labNode)), ib.WithRunDir(dir), labNoProbes))(t)
 	}
 	owner, member := open(), open()
 	defer member.Close()
 	for n := range 60 {
-		must(labRegister(t.Context(), member, n%2, n))(t)
+		sim.Must(labRegister(t.Context(), member, n%2, n))(t)
 	}
 	resent := owner.Stats().Agent.Timeouts
 	wire := labTap(t)

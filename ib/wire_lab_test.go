@@ -15,6 +15,7 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/snoop"
 	"github.com/madrigal-ib/madrigal/ib/umad"
 	"github.com/madrigal-ib/madrigal/internal/testfabric/lab"
+	"github.com/madrigal-ib/madrigal/internal/testfabric/sim"
 )
 
 // The tests' own queries use attributes that neither the library nor the kernel asks for.
@@ -38,16 +39,16 @@ type labWire struct {
 func labTap(t *testing.T) *labWire {
 	t.Helper()
 	lab.Require(t)
-	w := &labWire{t, must(labSnooper())(t), labDialSA(t, labBystander)}
+	w := &labWire{t, sim.Must(labSnooper())(t), labDialSA(t, labBystander)}
 	w.read() // what earlier tests left
 	return w
 }
 
 func labDialSA(t *testing.T, node int) *sa.Client {
 	t.Helper()
-	port := must(umad.Open(lab.Port(node)))(t)
+	port := sim.Must(umad.Open(lab.Port(node)))(t)
 	t.Cleanup(func() { _ = port.Close() })
-	c := must(sa.Dial(port, sa.Config{}))(t)
+	c := sim.Must(sa.Dial(port, sa.Config{}))(t)
 	t.Cleanup(func() { _ = c.Close() })
 	return c
 }

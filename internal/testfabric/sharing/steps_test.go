@@ -1,4 +1,4 @@
-package ib_test
+package sharing
 
 import (
 	"context"
@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/madrigal-ib/madrigal/ib"
+	"github.com/madrigal-ib/madrigal/internal/testfabric/sim"
 )
 
 // A play is a stretch of the protocol. It calls doom where its victim's steps start to count. A witness holds items
@@ -105,11 +106,11 @@ func crashAt(t *testing.T, p play, n int) (step string) {
 			}
 		}()
 		r.awaitExactSA(time.Second)
-		pass(30 * time.Second)
+		sim.Pass(30 * time.Second)
 		r.awaitExactSA(0)
-		waitingEvents(t, witness.subscription(2))
+		sim.WaitingEvents(t, witness.subscription(2))
 		r.notify(2)
-		require.Len(t, waitingEvents(t, witness.subscription(2)), 1)
+		require.Len(t, sim.WaitingEvents(t, witness.subscription(2)), 1)
 
 		witness.exit()
 		r.start().exit()
@@ -226,7 +227,7 @@ func chaos(t *testing.T, r *rig, random *rand.Rand) {
 		}
 	}()
 	for range 400 {
-		n, i := random.IntN(len(actors)), item(random.IntN(12))
+		n, i := random.IntN(len(actors)), sim.Item(random.IntN(12))
 		if actors[n] == nil {
 			actors[n] = r.start()
 		} else if actors[n].alive.Err() != nil {
@@ -257,7 +258,7 @@ func chaos(t *testing.T, r *rig, random *rand.Rand) {
 			if other := actors[(n+1)%len(actors)]; other != nil && other.held[i] == nil {
 				other.take(i)
 			}
-			pass(time.Duration(random.IntN(6000)) * time.Millisecond)
+			sim.Pass(time.Duration(random.IntN(6000)) * time.Millisecond)
 			a.thaw()
 		case roll < 96:
 			r.RestartSM()
@@ -269,10 +270,10 @@ func chaos(t *testing.T, r *rig, random *rand.Rand) {
 			if actors[n].alive.Err() != nil {
 				continue
 			}
-			pass(5 * time.Second)
+			sim.Pass(5 * time.Second)
 			r.folder.Wipe()
 			a.release(slices.Sorted(maps.Keys(a.held))...)
-			pass(2 * time.Second)
+			sim.Pass(2 * time.Second)
 		}
 		time.Sleep(time.Duration(random.IntN(3)) * 20 * time.Millisecond)
 	}

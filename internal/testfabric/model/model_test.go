@@ -1,4 +1,4 @@
-package ib_test
+package model
 
 import (
 	"flag"
@@ -11,6 +11,7 @@ import (
 	"github.com/madrigal-ib/madrigal/ib"
 	"github.com/madrigal-ib/madrigal/internal/testfabric"
 	"github.com/madrigal-ib/madrigal/internal/testfabric/host"
+	"github.com/madrigal-ib/madrigal/internal/testfabric/sim"
 )
 
 var (
@@ -23,11 +24,11 @@ var (
 func TestRandomCallsAndTroublesKeepThePromises(t *testing.T) {
 	for seed := *firstModelSeed; seed < *firstModelSeed+*modelSeeds; seed++ {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
-			cfg := profiles[seed%uint64(len(profiles))].Config
+			cfg := sim.Profiles[seed%uint64(len(sim.Profiles))].Config
 			cfg.Nodes, cfg.Seed, cfg.NoEvents, cfg.LogLimit = modelNodes, seed, seed/2%4 == 3, -1
-			simulate(t, cfg, func(t *testing.T, w *world) {
+			sim.Run(t, cfg, func(t *testing.T, w *sim.World) {
 				m := newModel(t, w.Fabric, seed, func(node int, opts ...ib.Option) (*ib.Client, func(), error) {
-					p, err := host.Start(t.Context(), w.Port(node), w.folders[node].Process(), append(opts, ib.WithProbeInterval(5*time.Second))...)
+					p, err := host.Start(t.Context(), w.Port(node), w.Folders[node].Process(), append(opts, ib.WithProbeInterval(5*time.Second))...)
 					if err != nil {
 						return nil, nil, err
 					}
@@ -53,7 +54,7 @@ func TestRandomCallsAndTroublesKeepThePromises(t *testing.T) {
 
 // calm has calls, releases and deaths overlap on a sound subnet, where the SA must be right a moment after each.
 func (m *model) calm() {
-	moment := func() { pass(time.Duration(m.random.IntN(4)) * time.Millisecond) }
+	moment := func() { sim.Pass(time.Duration(m.random.IntN(4)) * time.Millisecond) }
 	for range 15 {
 		m.act()
 		moment()
@@ -62,7 +63,7 @@ func (m *model) calm() {
 			moment()
 			m.act()
 		}
-		pass(time.Second)
+		sim.Pass(time.Second)
 		require.Empty(m.t, delivered())
 		require.Empty(m.t, m.leaks())
 		require.Empty(m.t, m.untruths(false))
@@ -78,11 +79,11 @@ func (m *model) storm() {
 		} else {
 			m.act()
 		}
-		pass(oneOf(m, 0, 0, time.Millisecond, 10*time.Millisecond, 200*time.Millisecond, time.Second, 3*time.Second))
+		sim.Pass(oneOf(m, 0, 0, time.Millisecond, 10*time.Millisecond, 200*time.Millisecond, time.Second, 3*time.Second))
 		if time.Since(pausedAt) > longestPause {
 			m.ResumeSM()
 			pausedAt = time.Now()
-			pass(0) // or a record could go between the looks at the SA and at the agent
+			sim.Pass(0) // or a record could go between the looks at the SA and at the agent
 		}
 		require.Empty(m.t, m.untracked())
 	}
@@ -91,10 +92,10 @@ func (m *model) storm() {
 // converge waits for the longest call to end, and for the probes to go round every record.
 func (m *model) converge() {
 	m.heal()
-	pass(120 * time.Second)
+	sim.Pass(120 * time.Second)
 	// In half a minute: 9 probes, 4 renewals of each service with a probe before each, and 4 tries for each missing group.
 	idle := m.countRequests(func(testfabric.Entry) bool { return true })
-	pass(30 * time.Second)
+	sim.Pass(30 * time.Second)
 	for node, sent := range idle() {
 		require.LessOrEqual(m.t, sent, 9+2*4*modelServices+4*modelGroups, "node %d is unkind to the SA", node)
 	}

@@ -1,4 +1,4 @@
-package ib_test
+package model
 
 import (
 	"context"
@@ -13,6 +13,7 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/sa"
 	"github.com/madrigal-ib/madrigal/internal/testfabric"
+	"github.com/madrigal-ib/madrigal/internal/testfabric/sim"
 )
 
 // checkNoEarlyLeave sees each MAD as it is sent.
@@ -68,8 +69,8 @@ func (m *model) snapshot() (claims []claim) {
 func (m *model) recordsOf(node int) (records []claim) {
 	a := &modelProcess{node: node}
 	for g := range modelGroups {
-		if state := m.JoinState(node, mgid(g)); state != 0 {
-			records = append(records, claim{process: a, group: ib.Group{MGID: mgid(g), State: state}})
+		if state := m.JoinState(node, sim.MGID(g)); state != 0 {
+			records = append(records, claim{process: a, group: ib.Group{MGID: sim.MGID(g), State: state}})
 		}
 	}
 	for _, s := range m.Services() {

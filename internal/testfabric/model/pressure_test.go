@@ -1,4 +1,4 @@
-package ib_test
+package model
 
 import (
 	"context"
@@ -14,6 +14,7 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/sa"
 	"github.com/madrigal-ib/madrigal/internal/testfabric"
+	"github.com/madrigal-ib/madrigal/internal/testfabric/sim"
 )
 
 // A pressure is a load or a mishap that one process of a node brings on, and that must cost the other nothing. Its keys
@@ -28,7 +29,7 @@ func (m *model) press() {
 		node := oneOf(m, modelClientNodes...)
 		m.note("pressure on node %d", node)
 		oneOf(m, pressures...)(m, node, m.processAt(node, 0), m.processAt(node, 1))
-		pass(12 * time.Second)
+		sim.Pass(12 * time.Second)
 		require.Empty(m.t, m.leaks())
 	}
 }
@@ -61,7 +62,7 @@ func (m *model) moveAgent(node int) {
 	}
 	usurper, kill, err := m.open(node, ib.WithOwnership())
 	require.NoError(m.t, err)
-	pass(2 * time.Second)
+	sim.Pass(2 * time.Second)
 	if m.random.IntN(2) == 0 {
 		kill()
 	} else {
@@ -71,7 +72,7 @@ func (m *model) moveAgent(node int) {
 
 func (m *model) timeJoin(p *modelProcess, n int) time.Duration {
 	began := time.Now()
-	membership := must(p.Join(contextOf(m.t, time.Minute), creatable(n)))(m.t)
+	membership := sim.Must(p.Join(sim.ContextOf(m.t, time.Minute), sim.Creatable(n)))(m.t)
 	took := time.Since(began)
 	require.NoError(m.t, membership.Close())
 	return took
@@ -80,9 +81,9 @@ func (m *model) timeJoin(p *modelProcess, n int) time.Duration {
 // bulk joins more groups than the SA serves in a lease, and then moves the agent.
 func (m *model) bulk(node int, bystander, culprit *modelProcess) {
 	const groups, perSecond, firstGroup = 100, 25, 1000
-	service := must(bystander.RegisterService(m.t.Context(), ib.Service{ID: 77, Lease: 5 * time.Second}))(m.t)
+	service := sim.Must(bystander.RegisterService(m.t.Context(), ib.Service{ID: 77, Lease: 5 * time.Second}))(m.t)
 	watchLease := func(d time.Duration) {
-		for end := time.Now().Add(d); time.Now().Before(end); pass(250 * time.Millisecond) {
+		for end := time.Now().Add(d); time.Now().Before(end); sim.Pass(250 * time.Millisecond) {
 			_, listed := m.Service(77, m.GID(node), mad.DefaultPKey)
 			require.True(m.t, listed, "a lease lapsed")
 			require.Equal(m.t, ib.Held, service.State().Status)
@@ -94,18 +95,18 @@ func (m *model) bulk(node int, bystander, culprit *modelProcess) {
 	for n := range held {
 		joining.Go(func() {
 			var err error
-			held[n], err = culprit.Join(context.Background(), creatable(firstGroup+n))
+			held[n], err = culprit.Join(context.Background(), sim.Creatable(firstGroup+n))
 			assert.NoError(m.t, err)
 		})
 	}
-	pass(100 * time.Millisecond)
+	sim.Pass(100 * time.Millisecond)
 	const window = 16 + 6
 	require.LessOrEqual(m.t, m.timeJoin(bystander, 900), window*time.Second/perSecond, "a bystander paid for the bulk")
 	watchLease(8 * time.Second)
 	joining.Wait()
 	m.SetSACapacity(0, 0)
 
-	pass(12 * time.Second) // a Set that had to be repeated leaves a doubt for this long
+	sim.Pass(12 * time.Second) // a Set that had to be repeated leaves a doubt for this long
 	sets := m.countRequests(func(e testfabric.Entry) bool {
 		return e.Is(mad.MethodSet, sa.AttrMCMemberRecord) && int(e.Record()[14])<<8 >= firstGroup&^0xff
 	})
@@ -127,19 +128,19 @@ func (m *model) ignoredRequests(node int, bystander, culprit *modelProcess) {
 	const firstGroup, triesAtFirst = 2000, 4
 	groups, isIgnored := oneOf(m, 1, 40), map[mad.GID]bool{}
 	for n := range groups {
-		isIgnored[mgid(firstGroup+n)] = true
+		isIgnored[sim.MGID(firstGroup+n)] = true
 	}
 	ignored := func(e testfabric.Entry) bool {
 		return e.Is(mad.MethodSet, sa.AttrMCMemberRecord) && isIgnored[mad.GID(e.Record())]
 	}
-	service := must(bystander.RegisterService(m.t.Context(), ib.Service{ID: 79, Lease: 5 * time.Second}))(m.t)
+	service := sim.Must(bystander.RegisterService(m.t.Context(), ib.Service{ID: 79, Lease: 5 * time.Second}))(m.t)
 	m.SetFaults(testfabric.Faults{Delay: time.Millisecond, Drop: ignored})
 	inVain := m.countRequests(ignored)
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
 	for n := range groups {
 		m.running.Go(func() {
-			_, err := culprit.Join(ctx, creatable(firstGroup+n))
+			_, err := culprit.Join(ctx, sim.Creatable(firstGroup+n))
 			assert.ErrorIs(m.t, err, context.DeadlineExceeded)
 		})
 	}
@@ -149,7 +150,7 @@ func (m *model) ignoredRequests(node int, bystander, culprit *modelProcess) {
 		patience += time.Duration(float64(250*time.Millisecond) * math.Pow(1.25, triesAtFirst))
 	}
 	for ctx.Err() == nil {
-		pass(time.Duration(m.random.IntN(6000)) * time.Millisecond)
+		sim.Pass(time.Duration(m.random.IntN(6000)) * time.Millisecond)
 		require.LessOrEqual(m.t, m.timeJoin(bystander, 900), patience, "a bystander paid for an ignored request")
 		require.Equal(m.t, ib.Held, service.State().Status, "a bystander's lease paid for an ignored request")
 	}
@@ -158,24 +159,24 @@ func (m *model) ignoredRequests(node int, bystander, culprit *modelProcess) {
 	require.LessOrEqual(m.t, inVain()[node], limit, "unkind to the SA")
 	m.SetFaults(testfabric.Faults{Delay: time.Millisecond})
 	require.NoError(m.t, service.Close())
-	pass(20 * time.Second)
+	sim.Pass(20 * time.Second)
 }
 
 // burst raises many notices while the wildcard comes or goes.
 func (m *model) burst(_ int, bystander, culprit *modelProcess) {
 	const notices = 300
-	s := must(bystander.RegisterInform(m.t.Context(), ib.Inform{Trap: sa.TrapPortDown}))(m.t)
-	all := must(culprit.RegisterInform(m.t.Context(), ib.Inform{Trap: ib.AllTraps}))(m.t)
+	s := sim.Must(bystander.RegisterInform(m.t.Context(), ib.Inform{Trap: sa.TrapPortDown}))(m.t)
+	all := sim.Must(culprit.RegisterInform(m.t.Context(), ib.Inform{Trap: ib.AllTraps}))(m.t)
 	if m.random.IntN(2) == 0 {
-		pass(time.Second)
+		sim.Pass(time.Second)
 		m.running.Go(func() { assert.NoError(m.t, all.Close()) })
-		pass(time.Duration(m.random.IntN(4)) * time.Millisecond)
+		sim.Pass(time.Duration(m.random.IntN(4)) * time.Millisecond)
 	}
-	raiseDistinct(m.t, m.Fabric, sa.TrapPortDown, notices)
-	pass(2 * time.Second)
-	heard := tally(m.t, s)
-	require.Equal(m.t, heard.distinct, heard.notices, "a notice came twice")
-	require.True(m.t, heard.notices == notices || heard.gaps > 0, "%+v", heard)
+	sim.RaiseDistinct(m.t, m.Fabric, sa.TrapPortDown, notices)
+	sim.Pass(2 * time.Second)
+	heard := sim.Tally(m.t, s)
+	require.Equal(m.t, heard.Distinct, heard.Notices, "a notice came twice")
+	require.True(m.t, heard.Notices == notices || heard.Gaps > 0, "%+v", heard)
 	require.NoError(m.t, s.Close())
 	require.NoError(m.t, all.Close())
 	m.raise()() // empties the other subscriptions
@@ -183,34 +184,34 @@ func (m *model) burst(_ int, bystander, culprit *modelProcess) {
 
 // refusedFlags asks in vain for the right to leave IPoIB's broadcast group.
 func (m *model) refusedFlags(node int, bystander, culprit *modelProcess) {
-	membership := must(bystander.Join(m.t.Context(), ib.Group{MGID: testfabric.BroadcastMGID}))(m.t)
+	membership := sim.Must(bystander.Join(m.t.Context(), ib.Group{MGID: testfabric.BroadcastMGID}))(m.t)
 	state := oneOf(m, ib.FullMember, ib.SendOnlyFullMember)
 	_, err := culprit.Join(m.t.Context(), ib.Group{MGID: testfabric.BroadcastMGID, State: state, LeaveIPoIB: true, Create: &ib.GroupParams{QKey: 0x77}})
 	require.ErrorIs(m.t, err, ib.ErrConflict)
 	if m.random.IntN(2) == 0 {
 		m.moveAgent(node)
-		pass(time.Second)
+		sim.Pass(time.Second)
 	}
 	require.NoError(m.t, membership.Close())
-	pass(time.Second)
+	sim.Pass(time.Second)
 	require.Equal(m.t, ib.FullMember, m.JoinState(node, testfabric.BroadcastMGID), "a refused wish made the port leave")
 }
 
 // handBack lets another SM be master while calls and releases go on. press then looks for what the first has revived.
 func (m *model) handBack(node int, bystander, _ *modelProcess) {
 	first, _ := m.SMNode()
-	service := must(bystander.RegisterService(m.t.Context(), ib.Service{ID: 78, Lease: ib.LeaseForever}))(m.t)
+	service := sim.Must(bystander.RegisterService(m.t.Context(), ib.Service{ID: 78, Lease: ib.LeaseForever}))(m.t)
 	m.HandOver(modelNodes - 1 - first)
-	pass(5 * time.Second)
+	sim.Pass(5 * time.Second)
 	require.NoError(m.t, service.Close())
 	for range 6 {
 		m.act()
-		pass(time.Second)
+		sim.Pass(time.Second)
 	}
 	if m.processAt(node, 0) == bystander && m.random.IntN(2) == 0 {
 		m.moveAgent(node)
 	}
 	m.HandOver(first)
-	pass(5 * time.Second)
+	sim.Pass(5 * time.Second)
 	require.False(m.t, slices.ContainsFunc(m.Services(), func(r sa.ServiceRecord) bool { return r.ID == 78 && m.ownerOf(node) != nil }))
 }

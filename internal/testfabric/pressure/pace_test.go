@@ -1,4 +1,4 @@
-package ib_test
+package pressure
 
 import (
 	"context"
@@ -11,19 +11,20 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/sa"
 	"github.com/madrigal-ib/madrigal/internal/testfabric"
+	"github.com/madrigal-ib/madrigal/internal/testfabric/sim"
 )
 
 func TestNewHoldsDoNotShortenThePausesOfAnIgnoredSet(t *testing.T) {
-	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
-		c, other := w.start(1), w.start(1)
+	sim.Run(t, testfabric.Config{}, func(t *testing.T, w *sim.World) {
+		c, other := w.Start(1), w.Start(1)
 		w.SetFaults(testfabric.Faults{Drop: func(e testfabric.Entry) bool { return e.Is(mad.MethodSet, sa.AttrMCMemberRecord) }})
-		go c.Join(contextOf(t, time.Hour), creatable(1)) //nolint:errcheck // it never succeeds
+		go c.Join(sim.ContextOf(t, time.Hour), sim.Creatable(1)) //nolint:errcheck // it never succeeds
 		for range 1000 {
-			pass(599 * time.Millisecond)
-			_, err := other.Join(contextOf(t, time.Millisecond), creatable(1))
+			sim.Pass(599 * time.Millisecond)
+			_, err := other.Join(sim.ContextOf(t, time.Millisecond), sim.Creatable(1))
 			require.ErrorIs(t, err, context.DeadlineExceeded)
 		}
-		require.Less(t, w.joinsSent(), 30, "in ten minutes")
+		require.Less(t, w.JoinsSent(), 30, "in ten minutes")
 	})
 }
 
@@ -31,17 +32,17 @@ func TestNewHoldsDoNotShortenThePausesOfAnIgnoredSet(t *testing.T) {
 func TestWritesOfEverySortKeepToTheSAsPace(t *testing.T) {
 	const ports, each, perSecond = 30, 10, 10
 	const floor = ports * each * time.Second / perSecond
-	simulate(t, testfabric.Config{Nodes: ports + 1, FlowControl: true}, func(t *testing.T, w *world) {
+	sim.Run(t, testfabric.Config{Nodes: ports + 1, FlowControl: true}, func(t *testing.T, w *sim.World) {
 		writes := func() int {
-			return w.joinsSent() + w.leavesSent() + w.Count(mad.MethodSet, sa.AttrServiceRecord) + w.Count(mad.MethodDelete, sa.AttrServiceRecord)
+			return w.JoinsSent() + w.LeavesSent() + w.Count(mad.MethodSet, sa.AttrServiceRecord) + w.Count(mad.MethodDelete, sa.AttrServiceRecord)
 		}
 		w.SetSAWriteCapacity(perSecond)
 		release := make(chan struct{})
 		for node := 1; node <= ports; node++ {
-			clients := []*ib.Client{w.start(node).Client, w.start(node).Client}
+			clients := []*ib.Client{w.Start(node).Client, w.Start(node).Client}
 			for n := range each {
 				go func() {
-					if held, err := item(n/2*3+n%2).take(contextOf(t, time.Hour), clients[n%2]); err == nil {
+					if held, err := sim.Item(n/2*3+n%2).Take(sim.ContextOf(t, time.Hour), clients[n%2]); err == nil {
 						<-release
 						_ = held.Close() // what it leaves is checked
 					}
@@ -50,10 +51,10 @@ func TestWritesOfEverySortKeepToTheSAsPace(t *testing.T) {
 		}
 		for what, step := range []func(){func() {}, func() { w.RestartSM() }, func() { close(release) }} {
 			step()
-			pass(floor * 5 / 4)
+			sim.Pass(floor * 5 / 4)
 			totals, want := w.Totals(), []int{ports * each, ports * each, 0}[what]
 			require.Equal(t, want, totals.Memberships+totals.Services, "step %d", what)
-			pass(time.Minute)
+			sim.Pass(time.Minute)
 			require.LessOrEqual(t, writes(), ports*each*3/2, "step %d", what)
 			w.ResetLog()
 		}
@@ -61,15 +62,15 @@ func TestWritesOfEverySortKeepToTheSAsPace(t *testing.T) {
 }
 
 func TestImpatientCallerDoesNotFloodABusySA(t *testing.T) {
-	simulate(t, testfabric.Config{}, func(t *testing.T, w *world) {
-		c := w.start(1)
+	sim.Run(t, testfabric.Config{}, func(t *testing.T, w *sim.World) {
+		c := w.Start(1)
 		w.SetFaults(testfabric.Faults{Delay: 5 * time.Second, Attr: sa.AttrMCMemberRecord})
 		for n := range 600 {
-			_, err := c.Join(contextOf(t, 100*time.Millisecond), creatable(n))
+			_, err := c.Join(sim.ContextOf(t, 100*time.Millisecond), sim.Creatable(n))
 			require.ErrorIs(t, err, context.DeadlineExceeded)
 		}
-		require.Less(t, w.joinsSent()+w.leavesSent(), 30, "in a minute")
-		pass(5 * time.Minute)
+		require.Less(t, w.JoinsSent()+w.LeavesSent(), 30, "in a minute")
+		sim.Pass(5 * time.Minute)
 		require.Zero(t, w.Totals())
 	})
 }
@@ -78,13 +79,13 @@ func TestImpatientCallerDoesNotFloodABusySA(t *testing.T) {
 func TestBusyProcessesLeaveTheKernelAPlaceOnceTheNextSMIsUp(t *testing.T) {
 	for _, processes := range []int{8, 40} {
 		for outage := time.Second; outage < 40*time.Second; outage += 3700 * time.Millisecond {
-			simulate(t, testfabric.Config{PortFlowControl: true}, func(t *testing.T, w *world) {
+			sim.Run(t, testfabric.Config{PortFlowControl: true}, func(t *testing.T, w *sim.World) {
 				ctx, stop := context.WithCancel(t.Context())
-				defer pass(time.Second)
+				defer sim.Pass(time.Second)
 				defer stop()
 				for n := range processes {
-					c := w.start(1)
-					must(c.RegisterService(ctx, ib.Service{ID: uint64(n), Lease: 10 * time.Second}))(t)
+					c := w.Start(1)
+					sim.Must(c.RegisterService(ctx, ib.Service{ID: uint64(n), Lease: 10 * time.Second}))(t)
 					for range 8 {
 						go func() {
 							for ctx.Err() == nil {
@@ -94,11 +95,11 @@ func TestBusyProcessesLeaveTheKernelAPlaceOnceTheNextSMIsUp(t *testing.T) {
 						}()
 					}
 				}
-				kernel := must(sa.Dial(w.Port(1), sa.Config{MAD: mad.ClientConfig{Fixed: true, Attempts: 1}}))(t)
+				kernel := sim.Must(sa.Dial(w.Port(1), sa.Config{MAD: mad.ClientConfig{Fixed: true, Attempts: 1}}))(t)
 				defer kernel.Close()
-				pass(time.Second)
+				sim.Pass(time.Second)
 				w.SetLink(0, false)
-				pass(outage)
+				sim.Pass(outage)
 				w.StartSM(3)
 				began := time.Now()
 				for kernel.Get(t.Context(), &sa.PathRecord{SGID: w.GID(1), DGID: w.GID(2)}) != nil && time.Since(began) < time.Minute {

@@ -1,4 +1,4 @@
-package ib_test
+package model
 
 import (
 	"context"
@@ -16,6 +16,7 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/sa"
 	"github.com/madrigal-ib/madrigal/internal/testfabric"
+	"github.com/madrigal-ib/madrigal/internal/testfabric/sim"
 )
 
 // The model has few keys, so that calls collide. Its SM runs on the first node or the last, and clients on the others.
@@ -157,7 +158,7 @@ func (m *model) randomClaim(a *modelProcess) *claim {
 		c.service = oneOf(m, ib.Service{Data8: [16]uint8{1}, Lease: 20 * time.Second}, ib.Service{Data8: [16]uint8{2}, Lease: ib.LeaseForever})
 		c.service.ID, c.service.Name = 1+m.random.Uint64N(modelServices), "model"
 	default:
-		c.group = ib.Group{MGID: mgid(m.random.IntN(modelGroups)), Wait: m.random.IntN(4) == 0}
+		c.group = ib.Group{MGID: sim.MGID(m.random.IntN(modelGroups)), Wait: m.random.IntN(4) == 0}
 		c.group.State = oneOf(m, ib.FullMember, ib.FullMember, ib.NonMember, ib.SendOnlyNonMember, ib.SendOnlyFullMember,
 			ib.JoinState(1+m.random.IntN(15)))
 		if c.group.State&fullStates != 0 && m.random.IntN(4) > 0 {

@@ -1,4 +1,4 @@
-package ib_test
+package sharing
 
 import (
 	"context"
@@ -21,6 +21,7 @@ import (
 	"github.com/madrigal-ib/madrigal/internal/rundir"
 	"github.com/madrigal-ib/madrigal/internal/testfabric"
 	"github.com/madrigal-ib/madrigal/internal/testfabric/host"
+	"github.com/madrigal-ib/madrigal/internal/testfabric/sim"
 )
 
 const (
@@ -29,33 +30,18 @@ const (
 	longEnough = time.Minute
 )
 
-// An item is a registration: a group, a service and a subscription take turns.
-type item int
-
-func (i item) trap() uint16 { return 1000 + uint16(i) }
-
-func (i item) take(ctx context.Context, c *ib.Client) (io.Closer, error) {
-	switch i % 3 {
-	case 0:
-		return c.Join(ctx, creatable(int(i)))
-	case 1:
-		return c.RegisterService(ctx, ib.Service{ID: uint64(i), Name: "shared", Lease: ib.LeaseForever})
-	}
-	return c.RegisterInform(ctx, ib.Inform{Trap: i.trap()})
-}
-
 // removedBy returns the item that a MAD takes from the SA.
-func removedBy(e testfabric.Entry) (item, bool) {
+func removedBy(e testfabric.Entry) (sim.Item, bool) {
 	var member sa.MCMemberRecord
 	var service sa.ServiceRecord
 	var inform sa.InformInfo
 	switch {
 	case e.Is(mad.MethodDelete, sa.AttrMCMemberRecord) && member.Decode(e.Record()) == nil:
-		return item(member.MGID[15]), true
+		return sim.Item(member.MGID[15]), true
 	case e.Is(mad.MethodDelete, sa.AttrServiceRecord) && service.Decode(e.Record()) == nil:
-		return item(service.ID), true
+		return sim.Item(service.ID), true
 	case e.Is(mad.MethodSet, mad.AttrInformInfo) && inform.Decode(e.Record()) == nil:
-		return item(inform.TrapNumber - 1000), !inform.Subscribe
+		return sim.Item(inform.TrapNumber - 1000), !inform.Subscribe
 	}
 	return 0, false
 }
@@ -107,7 +93,7 @@ func inBubble(t *testing.T, story func(t *testing.T, r *rig)) {
 }
 
 // wanted lists what live processes hold.
-func (r *rig) wanted() (items []item) {
+func (r *rig) wanted() (items []sim.Item) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, a := range r.actors {
@@ -122,15 +108,15 @@ func (r *rig) wanted() (items []item) {
 }
 
 // registered lists what the SA has.
-func (r *rig) registered() (items []item) {
+func (r *rig) registered() (items []sim.Item) {
 	for _, g := range r.Groups() {
-		items = append(items, item(g.MGID[15]))
+		items = append(items, sim.Item(g.MGID[15]))
 	}
 	for _, s := range r.Services() {
-		items = append(items, item(s.ID))
+		items = append(items, sim.Item(s.ID))
 	}
 	for _, s := range r.Subscriptions() {
-		items = append(items, item(s.TrapNumber-1000))
+		items = append(items, sim.Item(s.TrapNumber-1000))
 	}
 	slices.Sort(items)
 	return items
@@ -149,10 +135,10 @@ func (r *rig) awaitExactSA(limit time.Duration) {
 	r.await(limit, "the SA has just what is held", func() bool { return slices.Equal(r.wanted(), r.registered()) })
 }
 
-func (r *rig) files() []string { return must(r.folder.Process().List())(r.t) }
+func (r *rig) files() []string { return sim.Must(r.folder.Process().List())(r.t) }
 
-func (r *rig) notify(i item) {
-	require.NoError(r.t, r.RaiseTrap(sa.Notice{IsGeneric: true, Trap: i.trap()}))
+func (r *rig) notify(i sim.Item) {
+	require.NoError(r.t, r.RaiseTrap(sa.Notice{IsGeneric: true, Trap: i.Trap()}))
 }
 
 // An actor is a process that can be killed or stopped at any step: an operation on the folder, or a MAD.
@@ -164,7 +150,7 @@ type actor struct {
 	alive context.Context
 	end   context.CancelFunc
 
-	held map[item]io.Closer
+	held map[sim.Item]io.Closer
 	// fate strikes ahead of the step that brings countdown to zero, which is then named in struck.
 	fate      func(*actor)
 	countdown int
@@ -175,7 +161,7 @@ type actor struct {
 }
 
 func (r *rig) newActor() *actor {
-	a := &actor{rig: r, port: r.Port(sharedNode), view: r.folder.Process(), held: map[item]io.Closer{}}
+	a := &actor{rig: r, port: r.Port(sharedNode), view: r.folder.Process(), held: map[sim.Item]io.Closer{}}
 	a.alive, a.end = context.WithCancel(context.Background())
 	a.view.Step = a.step
 	r.mu.Lock()
@@ -185,7 +171,7 @@ func (r *rig) newActor() *actor {
 }
 
 // start opens a client that holds some items.
-func (r *rig) start(items ...item) *actor {
+func (r *rig) start(items ...sim.Item) *actor {
 	a := r.newActor()
 	a.open()
 	a.take(items...)
@@ -203,13 +189,13 @@ func (a *actor) open(opts ...ib.Option) {
 	a.check(err)
 }
 
-func (a *actor) take(items ...item) {
+func (a *actor) take(items ...sim.Item) {
 	for _, i := range items {
 		if a.alive.Err() != nil {
 			return
 		}
 		ctx, cancel := context.WithTimeout(a.alive, longEnough)
-		handle, err := i.take(ctx, a.Client)
+		handle, err := i.Take(ctx, a.Client)
 		cancel()
 		if a.check(err) {
 			a.rig.mu.Lock()
@@ -219,7 +205,7 @@ func (a *actor) take(items ...item) {
 	}
 }
 
-func (a *actor) release(items ...item) {
+func (a *actor) release(items ...sim.Item) {
 	for _, i := range items {
 		a.rig.mu.Lock()
 		handle := a.held[i]
@@ -240,7 +226,7 @@ func (a *actor) exit() {
 	}
 }
 
-func (a *actor) subscription(i item) *ib.Subscription {
+func (a *actor) subscription(i sim.Item) *ib.Subscription {
 	a.rig.mu.Lock()
 	defer a.rig.mu.Unlock()
 	s, _ := a.held[i].(*ib.Subscription)

@@ -1,8 +1,7 @@
-package ib_test
+package sharing
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -18,13 +17,14 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/sa"
 	"github.com/madrigal-ib/madrigal/internal/rundir"
 	"github.com/madrigal-ib/madrigal/internal/testfabric"
+	"github.com/madrigal-ib/madrigal/internal/testfabric/sim"
 )
 
 func (r *rig) deletes() int {
 	return r.Count(mad.MethodDelete, sa.AttrMCMemberRecord) + r.Count(mad.MethodDelete, sa.AttrServiceRecord)
 }
 
-func (a *actor) status(i item) ib.Update {
+func (a *actor) status(i sim.Item) ib.Update {
 	switch h := a.held[i].(type) {
 	case *ib.Membership:
 		return h.State().Update
@@ -35,8 +35,8 @@ func (a *actor) status(i item) ib.Update {
 }
 
 // heard gives an N for each buffered notice and a G for each Gap.
-func (a *actor) heard(i item) (events string) {
-	for _, e := range waitingEvents(a.rig.t, a.subscription(i)) {
+func (a *actor) heard(i sim.Item) (events string) {
+	for _, e := range sim.WaitingEvents(a.rig.t, a.subscription(i)) {
 		events += map[bool]string{false: "N", true: "G"}[e.Gap]
 	}
 	return events
@@ -50,29 +50,12 @@ func (r *rig) stranger(opts ...ib.Option) *actor {
 	return a
 }
 
-// describeFailure has all that a caller can tell of an error.
-func describeFailure(err error) string {
-	text := fmt.Sprint(err)
-	for _, cause := range []error{
-		ib.ErrNoGroup, ib.ErrConflict, ib.ErrNoSA, ib.ErrPortDown, ib.ErrPortGone, ib.ErrForgotten, ib.ErrReportsTaken, ib.ErrRunDir,
-		sa.StatusNoResources, syscall.ENOSPC, context.DeadlineExceeded,
-	} {
-		if errors.Is(err, cause) {
-			text += fmt.Sprintf(" [%v]", cause)
-		}
-	}
-	if conflict := (*ib.ConflictError)(nil); errors.As(err, &conflict) {
-		text += fmt.Sprint(" ", *conflict)
-	}
-	return text
-}
-
 func TestMembersSeeJustWhatOwnersDo(t *testing.T) {
-	failing := func(prepare func(*rig), i item) func(*rig, *actor) string {
+	failing := func(prepare func(*rig), i sim.Item) func(*rig, *actor) string {
 		return func(r *rig, a *actor) string {
 			prepare(r)
-			_, err := i.take(r.t.Context(), a.Client)
-			return describeFailure(err)
+			_, err := i.Take(r.t.Context(), a.Client)
+			return sim.DescribeFailure(err)
 		}
 	}
 	following := func(changes ...func(*rig)) func(*rig, *actor) string {
@@ -80,10 +63,10 @@ func TestMembersSeeJustWhatOwnersDo(t *testing.T) {
 			a.take(0, 1, 2)
 			for _, change := range changes {
 				change(r)
-				pass(90 * time.Second)
+				sim.Pass(90 * time.Second)
 				r.notify(2)
-				for i := range item(3) {
-					seen += fmt.Sprintln(a.status(i).Status, describeFailure(a.status(i).Err))
+				for i := range sim.Item(3) {
+					seen += fmt.Sprintln(a.status(i).Status, sim.DescribeFailure(a.status(i).Err))
 				}
 				seen += a.heard(2) + "\n"
 			}
@@ -97,34 +80,34 @@ func TestMembersSeeJustWhatOwnersDo(t *testing.T) {
 		want  string
 	}{
 		"no group": {func(r *rig, a *actor) string {
-			_, err := a.Join(r.t.Context(), ib.Group{MGID: mgid(9)})
-			return describeFailure(err)
+			_, err := a.Join(r.t.Context(), ib.Group{MGID: sim.MGID(9)})
+			return sim.DescribeFailure(err)
 		}, "[no such group]"},
 		"another Q_Key": {func(r *rig, a *actor) string {
 			r.start(0)
-			_, err := a.Join(r.t.Context(), ib.Group{MGID: mgid(0), Create: &ib.GroupParams{QKey: 7}})
-			return describeFailure(err)
+			_, err := a.Join(r.t.Context(), ib.Group{MGID: sim.MGID(0), Create: &ib.GroupParams{QKey: 7}})
+			return sim.DescribeFailure(err)
 		}, "{QKey"},
 		"another service": {func(r *rig, a *actor) string {
 			r.start(1)
 			_, err := a.RegisterService(r.t.Context(), ib.Service{ID: 1, Name: "other", Lease: ib.LeaseForever})
-			return describeFailure(err)
+			return sim.DescribeFailure(err)
 		}, "{Name"},
 		"Reports taken": {failing(func(r *rig) {
-			must(r.Port(sharedNode).Register(mad.Agent{Class: mad.ClassSA, ClassVersion: 2, Methods: []mad.Method{mad.MethodReport}}))(r.t)
+			sim.Must(r.Port(sharedNode).Register(mad.Agent{Class: mad.ClassSA, ClassVersion: 2, Methods: []mad.Method{mad.MethodReport}}))(r.t)
 		}, 2), "[" + ib.ErrReportsTaken.Error()},
-		"no link":   {failing(func(r *rig) { linkDown(r); pass(2 * time.Second) }, 0), "[" + ib.ErrPortDown.Error()},
+		"no link":   {failing(func(r *rig) { linkDown(r); sim.Pass(2 * time.Second) }, 0), "[" + ib.ErrPortDown.Error()},
 		"no SM":     {failing((*rig).StopSM, 1), "[" + ib.ErrNoSA.Error()},
 		"full disk": {failing(func(r *rig) { r.folder.SetFull(true) }, 0), "[" + syscall.ENOSPC.Error()},
 		"restart":   {following(func(r *rig) { r.RestartSM() }), "restored <nil>\nGN\n"},
 		"link flap": {following(linkDown, func(r *rig) { r.SetLink(sharedNode, true) }), "restored <nil>\nGN\n"},
 		"replug":    {following(unplug, func(r *rig) { r.Plug(sharedNode) }), "restored <nil>\nGN\n"},
 		"slow consumer": {func(r *rig, a *actor) string {
-			a.held[2] = must(a.RegisterInform(r.t.Context(), ib.Inform{Trap: item(2).trap(), Buffer: 3}))(r.t)
+			a.held[2] = sim.Must(a.RegisterInform(r.t.Context(), ib.Inform{Trap: sim.Item(2).Trap(), Buffer: 3}))(r.t)
 			for range 9 {
 				r.notify(2)
 			}
-			pass(time.Second)
+			sim.Pass(time.Second)
 			return a.heard(2)
 		}, "NNNG"},
 	} {
@@ -150,18 +133,18 @@ func TestFrozenOwnerIsReplacedInTimeAndWakesAsAMember(t *testing.T) {
 		start := time.Now()
 		member.take(3)
 		require.Less(t, time.Since(start), 4*time.Second)
-		pass(time.Second)
+		sim.Pass(time.Second)
 		r.notify(2)
 		require.Equal(t, "GN", member.heard(2))
 
-		pass(time.Minute)
+		sim.Pass(time.Minute)
 		r.ResetLog()
 		sleeper.thaw()
-		pass(time.Second)
+		sim.Pass(time.Second)
 		require.Zero(t, r.deletes()+r.Count(mad.MethodSet, sa.AttrMCMemberRecord))
 		require.False(t, sleeper.Stats().Owner)
 		r.awaitExactSA(0)
-		for i := range item(3) {
+		for i := range sim.Item(3) {
 			require.Equal(t, ib.Update{Status: ib.Held}, sleeper.status(i))
 		}
 		r.notify(2)
@@ -181,7 +164,7 @@ func TestNewcomerAmongFrozenProcessesWorksWithSubscriptionsBlocked(t *testing.T)
 		require.Contains(t, newcomer.Stats().Agent.Warning, "stopped")
 
 		sleeper.thaw()
-		pass(5 * time.Second)
+		sim.Pass(5 * time.Second)
 		r.awaitExactSA(0)
 		require.Empty(t, newcomer.Stats().Agent.Warning)
 		r.notify(5)
@@ -195,13 +178,13 @@ func TestStoppedMemberDelaysNobodyAndLosesNoHold(t *testing.T) {
 		inBubble(t, func(t *testing.T, r *rig) {
 			owner, stopped := r.start(), r.start(0, 1)
 			for _, a := range []*actor{owner, stopped} {
-				a.held[2] = must(a.RegisterInform(t.Context(), ib.Inform{Trap: item(2).trap(), Buffer: notices}))(t)
+				a.held[2] = sim.Must(a.RegisterInform(t.Context(), ib.Inform{Trap: sim.Item(2).Trap(), Buffer: notices}))(t)
 			}
 			stopped.freezeWhenIdle()
 			for n := range notices {
 				r.notify(2)
 				if n%50 == 0 {
-					pass(0)
+					sim.Pass(0)
 				}
 			}
 			require.Equal(t, strings.Repeat("N", notices), owner.heard(2))
@@ -209,9 +192,9 @@ func TestStoppedMemberDelaysNobodyAndLosesNoHold(t *testing.T) {
 			r.start(0, 3).exit()
 			require.Zero(t, time.Since(start))
 
-			pass(time.Minute)
+			sim.Pass(time.Minute)
 			stopped.thaw()
-			pass(time.Second)
+			sim.Pass(time.Second)
 			r.awaitExactSA(0)
 			require.Regexp(t, want, stopped.heard(2))
 			require.True(t, owner.Stats().Owner)
@@ -224,7 +207,7 @@ func TestServiceReplacedDuringATakeoverDoesNotConflictWithItself(t *testing.T) {
 		sleeper, member := r.start(), r.start(1)
 		sleeper.freezeWhenIdle()
 		member.release(1)
-		must(member.RegisterService(t.Context(), ib.Service{ID: 1, Name: "renamed"}))(t)
+		sim.Must(member.RegisterService(t.Context(), ib.Service{ID: 1, Name: "renamed"}))(t)
 		require.Equal(t, "renamed", r.Services()[0].Name)
 	})
 }
@@ -241,14 +224,14 @@ func TestDeletedFolderIsRebuiltWithAllThatItKnew(t *testing.T) {
 		require.True(t, owner.Stats().Owner)
 
 		owner.die()
-		pass(time.Minute)
+		sim.Pass(time.Minute)
 		r.awaitExactSA(0)
-		status := must(newcomer.AgentStatus(t.Context()))(t)
+		status := sim.Must(newcomer.AgentStatus(t.Context()))(t)
 		require.Len(t, status.Clients, 2)
 		require.True(t, status.Clients[1].LockMissing)
 
 		stopped.thaw()
-		pass(time.Second)
+		sim.Pass(time.Second)
 		stopped.die()
 		r.awaitExactSA(time.Second)
 		require.Zero(t, r.Totals())
@@ -260,7 +243,7 @@ func TestAnyOneFileCanBeDeleted(t *testing.T) {
 		inBubble(t, func(t *testing.T, r *rig) {
 			owner, member := r.start(0, 1), r.start(0, 4)
 			require.NoError(t, r.folder.Process().Remove(r.files()[n]))
-			pass(2 * time.Second)
+			sim.Pass(2 * time.Second)
 			require.Len(t, r.files(), 5)
 			owner.die()
 			member.die()
@@ -274,19 +257,19 @@ func TestFullDiskRefusesNewHoldsAndLosesNothing(t *testing.T) {
 	inBubble(t, func(t *testing.T, r *rig) {
 		first, second, third := r.start(0, 1), r.start(3, 4), r.start(6, 7, 9)
 		r.folder.SetFull(true)
-		_, err := third.Join(t.Context(), creatable(12))
+		_, err := third.Join(t.Context(), sim.Creatable(12))
 		require.ErrorIs(t, err, ib.ErrRunDir)
 		require.ErrorContains(t, err, "free some space")
 		third.release(9)
 		for _, a := range []*actor{first, second} {
 			a.die()
-			pass(20 * time.Second)
+			sim.Pass(20 * time.Second)
 			r.awaitExactSA(0)
 		}
 		require.Contains(t, third.Stats().Agent.Warning, "no space")
 
 		r.folder.SetFull(false)
-		pass(2 * time.Second)
+		sim.Pass(2 * time.Second)
 		require.Empty(t, third.Stats().Agent.Warning)
 		third.take(12)
 		third.die()
@@ -299,10 +282,10 @@ func TestFullDiskRefusesNewHoldsAndLosesNothing(t *testing.T) {
 func TestSecondRunDirectoryIsRefusedUntilTheFirstIsUnused(t *testing.T) {
 	inBubble(t, func(t *testing.T, r *rig) {
 		first, second := r.start(0), r.stranger()
-		_, err := second.Join(t.Context(), creatable(0))
+		_, err := second.Join(t.Context(), sim.Creatable(0))
 		require.ErrorIs(t, err, ib.ErrForeignAgent)
 		require.NoError(t, second.SA().Get(t.Context(), &sa.NodeRecord{LID: r.LID(0)}), "queries need no agent")
-		pass(time.Minute)
+		sim.Pass(time.Minute)
 		require.Zero(t, r.deletes())
 
 		first.exit()
@@ -323,7 +306,7 @@ func TestWithoutSharingNeedsNeitherFolderNorGuard(t *testing.T) {
 		r.RestartSM()
 		r.awaitExactSA(2 * time.Second)
 		alone.exit()
-		require.Equal(t, []item{3}, r.registered())
+		require.Equal(t, []sim.Item{3}, r.registered())
 	})
 }
 
@@ -337,7 +320,7 @@ func TestWithOwnershipTakesOverAtOnceAndOnlyOnce(t *testing.T) {
 			require.True(t, s.Stats().Owner)
 		}
 		require.Less(t, time.Since(start), time.Second)
-		pass(time.Minute)
+		sim.Pass(time.Minute)
 		require.True(t, services[1].Stats().Owner)
 		require.EqualValues(t, 3, first.Stats().Agent.Epoch)
 		require.Zero(t, r.deletes())
@@ -351,9 +334,9 @@ func TestAgentStatusIsTheSameInEveryProcess(t *testing.T) {
 		owner, member := r.start(0, 1), r.start(0, 2)
 		require.EqualValues(t, 1, member.Stats().Agent.Epoch)
 		r.start(3).die()
-		pass(time.Minute)
-		status := must(member.AgentStatus(t.Context()))(t)
-		require.Equal(t, must(owner.AgentStatus(t.Context()))(t), status)
+		sim.Pass(time.Minute)
+		status := sim.Must(member.AgentStatus(t.Context()))(t)
+		require.Equal(t, sim.Must(owner.AgentStatus(t.Context()))(t), status)
 		require.Equal(t, os.Getpid(), status.Owner.PID)
 		require.EqualValues(t, 1, status.Stats.DeadClients)
 		require.Len(t, status.Entries, 3)
@@ -361,7 +344,7 @@ func TestAgentStatusIsTheSameInEveryProcess(t *testing.T) {
 		require.Equal(t, status.Clients[:1], status.Entries[1].Holders)
 
 		owner.freezeWhenIdle()
-		after := must(member.AgentStatus(t.Context()))(t)
+		after := sim.Must(member.AgentStatus(t.Context()))(t)
 		require.Equal(t, status.Clients[1].ID, after.Owner.ID)
 		require.False(t, after.Clients[1].Connected)
 	})
@@ -410,7 +393,7 @@ func TestCloseEndsInEveryStateAndSomeoneFinishesItsWork(t *testing.T) {
 						r.SetLink(sharedNode, true)
 						r.folder.SetFull(false)
 						r.start()
-						pass(time.Minute)
+						sim.Pass(time.Minute)
 						r.awaitExactSA(0)
 					})
 				})
@@ -422,11 +405,11 @@ func TestCloseEndsInEveryStateAndSomeoneFinishesItsWork(t *testing.T) {
 func TestLastCloseSaysWhatItLeftAndASecondShutdownCutsItShort(t *testing.T) {
 	inBubble(t, func(t *testing.T, r *rig) {
 		a := r.start()
-		must(a.Join(t.Context(), creatable(0)))(t)
+		sim.Must(a.Join(t.Context(), sim.Creatable(0)))(t)
 		r.SetFaults(testfabric.Faults{Loss: 1})
 		first := make(chan error)
 		go func() { first <- a.Shutdown(context.Background()) }()
-		pass(0)
+		sim.Pass(0)
 		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
 		defer cancel()
 		start := time.Now()
@@ -444,8 +427,8 @@ func TestLockFileOfAClientThatNeverConnectedIsRemoved(t *testing.T) {
 	inBubble(t, func(t *testing.T, r *rig) {
 		r.start()
 		const name = "client.0000000000000001"
-		must(r.folder.Process().Lock(name, nil))(t).Close()
-		pass(2 * time.Second)
+		sim.Must(r.folder.Process().Lock(name, nil))(t).Close()
+		sim.Pass(2 * time.Second)
 		require.False(t, slices.Contains(r.files(), name))
 	})
 }

@@ -1,4 +1,4 @@
-package ib_test
+package model
 
 import (
 	"context"
