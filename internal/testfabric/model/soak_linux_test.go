@@ -27,7 +27,7 @@ var soakTime = flag.Duration("soak", 0, "how long the soak test runs")
 // throughout, so that whatever a client or an agent accumulates has time to show.
 func TestSoakLeavesMemoryDescriptorsAndGoroutinesFlat(t *testing.T) {
 	if *soakTime == 0 {
-		t.Skip("run with: go test ./ib -run TestSoak -v -timeout 0 -soak 20m")
+		t.Skip("run with: go test ./internal/testfabric/model -run TestSoak -v -timeout 0 -soak 20m")
 	}
 	const heapSlack, descriptorSlack, goroutineSlack = 512 << 10, 12, 12
 	dir, seed := t.TempDir(), uint64(time.Now().UnixNano())
