@@ -256,7 +256,7 @@ func TestNewKeyIsNoChangeToAWatcherThatTheSATrusts(t *testing.T) {
 	})
 }
 
-// docs/services.md gives the load at 10,000 watchers from these counts.
+// docs/internals/design-notes.md gives the load at 10,000 watchers from these counts.
 func TestWatchersOfOneQueryShareOnePollOfBoundedCost(t *testing.T) {
 	const providers = 20
 	sim.Run(t, testfabric.Config{Nodes: providers + 1}, func(t *testing.T, w *sim.World) {

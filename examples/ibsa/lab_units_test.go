@@ -93,7 +93,7 @@ func TestLabTheUnitsStopAndStartWithNVIDIAsDriver(t *testing.T) {
 
 	t.Log("run by hand, the script needs the manual's hooks")
 	require.NotZero(t, inside("/etc/init.d/openibd restart").status)
-	manual, err := os.ReadFile("../../docs/path-service.md")
+	manual, err := os.ReadFile("../../docs/setup.md")
 	require.NoError(t, err)
 	for _, hook := range regexp.MustCompile("`(\\S+-hook.sh)` \\| `(.*)`").FindAllStringSubmatch(string(manual), -1) {
 		install(t, "/etc/infiniband/"+hook[1], "#!/bin/sh\n"+hook[2]+"\n")

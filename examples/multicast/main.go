@@ -1,5 +1,5 @@
 // Multicast sends numbered datagrams to a group, and its subscribers print how many they lost.
-// With no arguments it needs no hardware. A real port needs -tags verbs. See docs/datagrams.md.
+// With no arguments it needs no hardware. A real port needs -tags verbs. See docs/multicast.md.
 package main
 
 import (

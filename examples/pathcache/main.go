@@ -1,5 +1,5 @@
 // Pathcache shows the path cache answering without the SA, and being corrected when a path goes stale.
-// With no arguments it needs no hardware. See docs/paths.md and docs/snooping.md.
+// With no arguments it needs no hardware. See docs/queries.md and docs/snooping.md.
 package main
 
 import (

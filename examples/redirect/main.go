@@ -1,5 +1,5 @@
 // Redirect shows a server sending its requesters to other places, and each requester remembering where.
-// With no arguments it needs no hardware. See docs/redirection.md.
+// With no arguments it needs no hardware. See docs/classes.md.
 package main
 
 import (

@@ -7,7 +7,7 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/mad"
 )
 
-// The keep-alive's wire format, which docs/keepalive.md describes. A change that an older peer would misread needs a
+// The keep-alive's wire format, which docs/internals/formats.md describes. A change that an older peer would misread needs a
 // new wireVersion.
 const (
 	wireClass   mad.Class = 0x31

@@ -3,5 +3,5 @@
 // [Ports] lists the ports and says which can serve. [Open] returns one as a [mad.Port], on which the other packages
 // of this module build their clients. On other systems both return [errors.ErrUnsupported].
 //
-// docs/ports.md covers permissions, events and unplugging.
+// docs/setup.md covers permissions, port names and special adapters.
 package umad

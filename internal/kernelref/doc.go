@@ -6,7 +6,7 @@
 // if they have all left.
 //
 // A reference is an rdma_cm ID that has joined one group. It lasts while any process has its channel open, so a Table's
-// Files can be passed to other processes, and a later Table there can Adopt them. docs/kernel.md has the rest.
+// Files can be passed to other processes, and a later Table there can Adopt them. docs/internals/references.md has the rest.
 package kernelref
 
 import (

@@ -18,12 +18,12 @@ func TestEveryFailureFromTheFieldHasATestThatRunsWithoutTheLab(t *testing.T) {
 			tested[m[1]] = true
 		}
 	}
-	rows := regexp.MustCompile(`(?m)^\| (\d\d) \|`).FindAllStringSubmatch(filesEnding(t, ".md")["docs/testing.md"], -1)
-	require.GreaterOrEqual(t, len(rows), cases, "rows in docs/testing.md")
+	rows := regexp.MustCompile(`(?m)^\| (\d\d) \|`).FindAllStringSubmatch(filesEnding(t, ".md")["docs/internals/testing.md"], -1)
+	require.GreaterOrEqual(t, len(rows), cases, "rows in docs/internals/testing.md")
 	for i, row := range rows {
 		assert.Equal(t, fmt.Sprintf("%02d", i+1), row[1])
 		assert.True(t, tested[row[1]], "there is no TestField%s...", row[1])
 		delete(tested, row[1])
 	}
-	assert.Empty(t, tested, "these cases are not in docs/testing.md")
+	assert.Empty(t, tested, "these cases are not in docs/internals/testing.md")
 }

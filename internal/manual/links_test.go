@@ -59,3 +59,28 @@ func TestREADMEListsEveryPage(t *testing.T) {
 		}
 	}
 }
+
+func TestArchitectureListsEveryInternalPage(t *testing.T) {
+	const index = "docs/internals/architecture.md"
+	pages := filesEnding(t, ".md")
+	for name := range pages {
+		if path.Dir(name) == path.Dir(index) && name != index {
+			assert.Contains(t, pages[index], "]("+path.Base(name)+") |", "the table in %s lacks %s", index, name)
+		}
+	}
+}
+
+func TestPagesNamedInSourcesExist(t *testing.T) {
+	mention := regexp.MustCompile(`\bdocs/[\w/-]+\.md\b`)
+	checked := 0
+	for _, suffix := range []string{".go", ".c", ".service", ".yaml"} {
+		for name, text := range filesEnding(t, suffix) {
+			for _, page := range mention.FindAllString(text, -1) {
+				checked++
+				_, err := fs.Stat(repository, page)
+				assert.NoError(t, err, "%s names %s", name, page)
+			}
+		}
+	}
+	require.NotZero(t, checked)
+}

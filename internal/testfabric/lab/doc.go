@@ -2,5 +2,5 @@
 // OpenSM. A lab test is named TestLab..., starts with [Require], and is listed by a file in suites/.
 //
 // The tests of a suite share one boot and run in turn, so each leaves the subnet as it found it. The helpers that
-// inject faults undo them when the test ends. See docs/lab.md.
+// inject faults undo them when the test ends. See docs/internals/lab.md.
 package lab

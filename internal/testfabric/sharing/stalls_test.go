@@ -12,7 +12,7 @@ import (
 )
 
 func TestHandleIsNotActivePastItsLeaseWhileTheOwnerIsStopped(t *testing.T) {
-	const outlasts = 10 * time.Second // as docs/sharing.md says
+	const outlasts = 10 * time.Second // as docs/services.md says
 	for _, lease := range []time.Duration{3 * time.Second, outlasts} {
 		lapses := 0
 		for phase := range 12 {

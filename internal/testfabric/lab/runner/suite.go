@@ -16,7 +16,7 @@ const (
 	suiteDir = labDir + "/suites"
 )
 
-// A suite is the tests of one boot. docs/lab.md describes its file.
+// A suite is the tests of one boot. docs/internals/lab.md describes its file.
 type suite struct {
 	name     string
 	pkg      string // a folder, from the repository's root

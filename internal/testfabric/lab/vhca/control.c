@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR GPL-2.0
-/* The knobs under /sys/kernel/debug/vhca/NODE/. docs/lab.md describes them. */
+/* The knobs under /sys/kernel/debug/vhca/NODE/. docs/internals/lab.md describes them. */
 #include <linux/debugfs.h>
 #include <linux/module.h>
 
