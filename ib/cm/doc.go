@@ -5,5 +5,5 @@
 // On an unreliable connection nothing tells one side that the other has rebooted, or has closed and lost its DREQ.
 // A [KeepAlive] asks: name each connection to [KeepAlive.Watch], and read the verdicts from [KeepAlive.Changes].
 // It costs one MAD each way per peer and interval, however many connections there are. docs/keepalive.md has the
-// rules behind the verdicts, the probes for peers that run other software, and the wire format.
+// verdicts, and the probes for peers that run other software. docs/internals/formats.md has the wire format.
 package cm
