@@ -20,8 +20,8 @@ import (
 	"github.com/madrigal-ib/madrigal/internal/share"
 )
 
-// A Client is one program's use of one port. It is safe for concurrent use, and repairs itself, so a program needs
-// just one for each port.
+// A Client is one program's use of one port. It is safe for concurrent use. It recovers by itself from SM restarts,
+// link flaps and the removal of the device, so a program needs just one Client for each port.
 type Client struct {
 	port   mad.Port
 	watch  *portwatch.Watch
@@ -38,9 +38,11 @@ type Client struct {
 	closed bool
 }
 
-// Open opens a port and joins the agent that all its clients share, or starts that agent and clears what dead
-// clients left. The port need not be active yet. If the run directory cannot be used, Open still succeeds, since
-// queries need none, and the first registration returns the reason.
+// Open opens a port, which need not be active yet. The Client connects to the port's agent. If no agent is running, the
+// Client starts the agent and deletes the registrations that dead processes have left.
+//
+// Open succeeds even if the run directory cannot be used, because queries do not need it. The first registration then
+// fails with the reason.
 func Open(ctx context.Context, opts ...Option) (*Client, error) {
 	var cfg config.Config
 	for _, opt := range opts {
@@ -115,14 +117,16 @@ func openPort(cfg *config.Config) (mad.Port, rundir.Folder, error) {
 	return device, folder, nil
 }
 
-// Port returns the port, for its name and state, and for the clients of packages mad and cm. The Client closes it.
+// Port returns the Client's port. Use it to read the port's name and state, or to dial the clients of packages mad and
+// cm. Do not close it: the Client does.
 func (c *Client) Port() mad.Port { return c.port }
 
-// SA returns a client for queries, which follows the port's events. What is set through it is neither counted nor
-// restored. The Client closes it.
+// SA returns a client for queries to the SA. It follows the SM when the SM moves. A record that you set through it is
+// not counted among the port's registrations, and is not restored. Do not close it: the Client does.
 func (c *Client) SA() *sa.Client { return c.sa }
 
-// Paths returns the Client's path cache, which follows the port's events. The Client closes it.
+// Paths returns the Client's path cache. The cache marks its paths stale when the port or the SM changes. Do not close
+// it: the Client does.
 func (c *Client) Paths() *sa.PathCache {
 	if cache := c.paths.Load(); cache != nil {
 		return cache
@@ -142,14 +146,17 @@ func (c *Client) Paths() *sa.PathCache {
 	return cache
 }
 
-// Close is Shutdown with no deadline, except that it gives up when the SA has finished nothing for 5 s.
+// Close is like [Client.Shutdown] with no deadline. It gives up when the SA has completed none of its Deletes for 5 s.
 func (c *Client) Close() error { return c.shutdown(context.Background(), share.ClosePatience) }
 
-// Shutdown releases every handle, waits until the SA has been told or is known to be out of reach, hands the agent
-// to another process, and closes the port. The Client is closed whatever the result. An error means that records
-// are left at the SA with no client to delete them: the next Open on the port does. It may be repeated.
+// Shutdown releases every handle of the Client and closes the port. It waits until the SA has deleted the records, or
+// is known to be out of reach. If this process runs the port's agent, another process takes the agent over.
 //
-// Given a ctx that has ended, as after a signal, it does not wait for the SA at all. Use Close there.
+// The Client is closed whatever the result, and Shutdown may be repeated. An error means that released records may be
+// left at the SA. The next Open on the port deletes them.
+//
+// If ctx has already ended, Shutdown does not wait for the SA at all. So after a signal has cancelled your context,
+// call [Client.Close] instead.
 func (c *Client) Shutdown(ctx context.Context) error { return c.shutdown(ctx, 0) }
 
 func (c *Client) shutdown(ctx context.Context, patience time.Duration) error {

@@ -11,13 +11,13 @@ var (
 	openingDefault = make(chan struct{}, 1)
 )
 
-// SetDefault makes c the Client of this package's functions, and returns the one before, if any, which stays open.
-// After SetDefault(nil) the next use opens a new one.
+// SetDefault makes c the Client that this package's functions use. It returns the previous default, or nil, and leaves
+// that Client open. After SetDefault(nil), the next use opens a new Client.
 func SetDefault(c *Client) (previous *Client) { return defaultClient.Swap(c) }
 
-// Default returns the Client of this package's functions. If there is none it opens one with no options, which
-// lives as long as the process. A failure is not remembered. A default that was closed stays the default, and gives
-// ErrClosed, until SetDefault.
+// Default returns the Client that this package's functions use. The first call opens it with no options, and it stays
+// open as long as the process runs. If opening fails, the next call tries again. If you close the default Client, the
+// package's functions fail with ErrClosed until you call [SetDefault].
 func Default(ctx context.Context) (*Client, error) {
 	if c := defaultClient.Load(); c != nil {
 		return c, nil

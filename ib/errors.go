@@ -12,42 +12,44 @@ import (
 // An OpError says which operation failed, on which port, and why.
 type OpError = mad.OpError
 
-// Causes for errors.Is, in the errors of calls and in the Err of updates. A refusal by the SA also matches its
-// status, such as sa.StatusNoResources.
+// These causes appear in the errors of calls and in [Update.Err]. Test for them with errors.Is. A refusal by the SA
+// also matches its status, such as sa.StatusNoResources.
 var (
-	// ErrInvalid is an argument that could never work. Nothing was sent.
+	// ErrInvalid means that an argument could never work. Nothing was sent.
 	ErrInvalid = kind.ErrInvalid
-	// ErrLimit is one registration or client more than a port's agent keeps.
+	// ErrLimit means that the port's agent has no room for another client or registration. A port can have 1,024
+	// clients and 262,144 registrations, and a client can hold 131,072 registrations. The error names the limit.
 	ErrLimit = kind.ErrLimit
-	// ErrNoGroup is a join of a group that does not exist, by a member that cannot create it.
+	// ErrNoGroup means that the group does not exist, and that this member cannot create it.
 	ErrNoGroup = kind.ErrNoGroup
-	// ErrConflict is a group or service that exists with other values. The error is also a [*ConflictError].
+	// ErrConflict means that the group or service exists with other values. A [*ConflictError] names the field.
 	ErrConflict = kind.ErrConflict
-	// ErrNoSA is a port with a link, on which no SA answers.
+	// ErrNoSA means that the port has a link, but no SA answers.
 	ErrNoSA = kind.ErrNoSA
-	// ErrPortDown is a port with no link.
+	// ErrPortDown means that the port has no link.
 	ErrPortDown = mad.ErrPortDown
-	// ErrPortGone is a device that was removed.
+	// ErrPortGone means that the device was removed.
 	ErrPortGone = mad.ErrPortGone
-	// ErrForgotten is an SA that has, or may have, dropped the registration, as after an SM restart.
+	// ErrForgotten means that the SA may have dropped the registration, as it does when the SM restarts.
 	ErrForgotten = kind.ErrForgotten
-	// ErrReportsTaken is a port whose Reports go to a process that does not share them.
+	// ErrReportsTaken means that another process receives the port's Reports and does not share them.
 	ErrReportsTaken = mad.ErrMethodInUse
-	// ErrRunDir is a run directory that cannot be used or written.
+	// ErrRunDir means that the run directory cannot be used or written.
 	ErrRunDir = kind.ErrRunDir
-	// ErrForeignAgent is a port that has registrations from another run directory, as in a container with its own /run.
+	// ErrForeignAgent means that a process with another run directory holds registrations on the port. The usual cause
+	// is a container with its own /run. Give all processes on the port the same run directory.
 	ErrForeignAgent = kind.ErrForeignAgent
-	// ErrPending is a [Registration.Replace] that has stopped waiting for the SA, and goes ahead.
+	// ErrPending means that [Registration.Replace] has stopped waiting for the SA. The change still goes ahead.
 	ErrPending = share.ErrPending
-	// ErrClosed is the use of a closed Client, or the end of a released handle's updates and events.
+	// ErrClosed means that the Client was closed. It also ends the updates and events of a released handle.
 	ErrClosed = mad.ErrClosed
 )
 
-// A ConflictError names the field in which a wish differs from the group or service that exists.
+// A ConflictError names the field in which a request differs from the group or service that exists.
 type ConflictError struct {
 	// Field is the name of a field of GroupParams or Service.
 	Field string
-	// Have and Want are its two values, as text.
+	// Have is the value that exists, and Want is the value that was asked for.
 	Have, Want string
 }
 

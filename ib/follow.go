@@ -20,23 +20,31 @@ var attachBackoff = backoff.Policy{First: time.Millisecond, Max: 250 * time.Mill
 // A QueuePair is the application's UD queue pair, as [Membership.Follow] needs it. Follow calls one method at a time,
 // on the goroutine that called Follow. An error should wrap the [syscall.Errno] that verbs gave.
 type QueuePair interface {
-	// Configure sets the queue pair's Q_Key and partition, and makes the address handle that sends to the group. It
-	// is called first, and again whenever g has changed.
+	// Configure sets the queue pair's Q_Key and partition, and makes the address handle for sending to the group.
+	// Follow calls it first, and again whenever g has changed.
 	Configure(g GroupInfo) error
-	// Attach is ibv_attach_mcast. It is never called while attached, or for a send-only member.
+	// Attach calls ibv_attach_mcast. Follow does not call it for a send-only member, or while the queue pair is
+	// attached.
 	Attach(mgid GID, mlid LID) error
-	// Detach is ibv_detach_mcast. It is called once for each Attach that succeeded, with the same arguments.
+	// Detach calls ibv_detach_mcast. Follow calls it once for each Attach that succeeded, with the same arguments.
 	Detach(mgid GID, mlid LID) error
 }
 
-// Follow keeps qp configured for the group and attached to it. It blocks until ctx ends, m is released, the device is
-// removed or qp fails, and returns why: the context's error, ErrClosed, ErrPortGone or qp's. By then it has detached
-// qp, which may be destroyed. It returns ErrPortGone even if the device came back while the process was suspended.
+// Follow keeps qp configured for the group and attached to it. When the MLID changes, Follow detaches, configures and
+// attaches, in that order. qp stays attached while m is Lost or Failed, because the switches may still forward. A
+// restoration that changes nothing causes no call of qp.
 //
-// qp stays attached while m is Lost or Failed, since the switches may still forward, and hears nothing of a
-// restoration that changes nothing. When the MLID changes, Follow detaches, configures and attaches, in that order.
-// It tries a refused Attach for 30 s, because hfi1 and qib answer EINVAL until every queue pair on the port has left
-// the old MLID. Any other Errno ends it at once.
+// Follow blocks until it has one of these errors to return:
+//
+//   - the context's error, when ctx ends;
+//   - [ErrClosed], when m is released;
+//   - [ErrPortGone], when the device was removed, even if it has come back since;
+//   - the error of a method of qp.
+//
+// Follow detaches qp before it returns, so you may then destroy qp.
+//
+// If Attach fails with EINVAL, or with an error that has no Errno, Follow tries again for 30 s. The drivers hfi1 and
+// qib answer EINVAL until every queue pair on the port has left the old MLID. Any other Errno ends Follow at once.
 func (m *Membership) Follow(ctx context.Context, qp QueuePair) error {
 	if qp == nil {
 		return m.handle.fail("follow", invalid("the queue pair is nil"))
@@ -52,7 +60,8 @@ func (m *Membership) Follow(ctx context.Context, qp QueuePair) error {
 // JoinState returns how m belongs to its group.
 func (m *Membership) JoinState() JoinState { return m.joinState }
 
-// Port returns the port of the Client that made m, on which a queue pair for the group must be. The Client closes it.
+// Port returns the port on which m was joined. A queue pair for the group must be on this port. Do not close it: the
+// Client does.
 func (m *Membership) Port() mad.Port {
 	if m.handle.client == nil {
 		return nil

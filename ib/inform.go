@@ -11,7 +11,7 @@ import (
 	"github.com/madrigal-ib/madrigal/internal/share"
 )
 
-// AllTraps as an Inform's Trap asks for every generic notice. On a large subnet that is many.
+// AllTraps is the value of [Inform.Trap] that asks for every generic notice. A large subnet sends many.
 const AllTraps = kind.AllTraps
 
 const (
@@ -19,19 +19,19 @@ const (
 	maxEventBuffer     = 1 << 20
 )
 
-// An Inform says which notices a subscriber wants. The filters that are set must all match.
+// An Inform says which notices a subscriber wants. A notice must match every filter that is set.
 type Inform struct {
 	// Trap is a trap number, such as sa.TrapGroupCreated, or AllTraps. It must be set.
 	Trap uint16
-	// Subject is the port or group that traps 64 to 67 are about.
+	// Subject, if set, selects the notices of traps 64 to 67 that are about this port or group.
 	Subject GID
-	// SubjectLID is the switch that trap 128 is about, or the port of trap 144.
+	// SubjectLID, if set, selects the notices of trap 128 about this switch, or of trap 144 about this port.
 	SubjectLID LID
-	// Issuer and IssuerLID are who raised the trap. For 64 to 67 that is the SM.
+	// Issuer and IssuerLID, if set, select the notices that this port raised. The SM raises traps 64 to 67.
 	Issuer    GID
 	IssuerLID LID
-	// Buffer is how many events wait for a slow consumer before later ones become a Gap: 1,024 if zero, and at most
-	// 1,048,576.
+	// Buffer is how many events can wait to be read. When the buffer is full, later notices are dropped and a Gap takes
+	// their place. The default is 1,024, and the maximum is 1,048,576.
 	Buffer int
 }
 
@@ -67,8 +67,9 @@ func (f Inform) matches(n *Notice) bool {
 // An Event is a Notice, or a Gap.
 type Event struct {
 	Notice Notice
-	// Gap stands where notices may have been missed: the consumer was too slow, the SA had forgotten the port, or the
-	// agent moved to another process. Reading the SA's state now makes up for them.
+	// Gap marks a point at which notices may have been missed. That happens when the reader is too slow, when the SA
+	// has forgotten the subscription, and when the agent moves to another process. After a Gap, query the SA for the
+	// state that you follow.
 	Gap bool
 }
 
@@ -78,8 +79,9 @@ type Subscription struct {
 	consuming atomic.Bool
 }
 
-// RegisterInform returns once the SA reports the trap to this port. It behaves as [Client.Join] does, and fails with
-// ErrReportsTaken if a program that does not use this library receives the port's Reports.
+// RegisterInform subscribes to a trap, and returns once the SA has the subscription. It waits for the SA as
+// [Client.Join] does. It fails with [ErrReportsTaken] if a program that does not use this library receives the port's
+// Reports.
 func (c *Client) RegisterInform(ctx context.Context, f Inform) (*Subscription, error) {
 	wish := kind.InformWish(f.Trap)
 	s := &Subscription{handle: handle{client: c, key: wish.Key}}
@@ -93,7 +95,7 @@ func (c *Client) RegisterInform(ctx context.Context, f Inform) (*Subscription, e
 	return s, nil
 }
 
-// UnregisterInform releases s, as [Leave] does a Membership. Events that were not read are discarded.
+// UnregisterInform releases s, and discards the events that were not read. It waits and returns as [Leave] does.
 func UnregisterInform(ctx context.Context, s *Subscription) error {
 	if s != nil {
 		s.handle.ref.Release(ctx)
@@ -101,7 +103,7 @@ func UnregisterInform(ctx context.Context, s *Subscription) error {
 	return nil
 }
 
-// UnregisterInform is the function [UnregisterInform].
+// UnregisterInform is the same as the function [UnregisterInform].
 func (c *Client) UnregisterInform(ctx context.Context, s *Subscription) error {
 	return UnregisterInform(ctx, s)
 }
@@ -117,9 +119,11 @@ func (s *Subscription) Updates(ctx context.Context) iter.Seq2[Update, error] {
 	return s.handle.updates(ctx)
 }
 
-// Events yields each matching notice once, in the order of arrival, from the registration on. A loop that stops
-// loses nothing, and a later one goes on from there. It ends with an error: the context's, ErrClosed after the
-// release, or ErrInvalid if another loop is reading.
+// Events yields each matching notice once, in the order of arrival. Notices are buffered from the time of the
+// registration, so a loop may stop and a later loop goes on from there. Only one loop may read at a time.
+//
+// The last thing yielded is an error: the context's error, ErrClosed after the release, or ErrInvalid if another loop
+// is reading.
 func (s *Subscription) Events(ctx context.Context) iter.Seq2[Event, error] {
 	const verb = "read events of"
 	return func(yield func(Event, error) bool) {

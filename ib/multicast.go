@@ -14,29 +14,32 @@ import (
 
 // A Group says which multicast group to join, and how.
 type Group struct {
-	// MGID names the group. With Create it may be zero, for a new group with a random MGID.
+	// MGID names the group. If it is zero and Create is set, Join creates a group with a random MGID.
 	MGID GID
-	// State is how to belong. The default is FullMember.
+	// State is the kind of membership. The default is FullMember.
 	State JoinState
-	// Create makes the group if it does not exist, now and after an SM restart. If it exists, the fields that are set
-	// must agree with it. Only a full member can create. An MGID of IPoIB or rdma_cm gets the parameters that
-	// kernels ask for, which come from the partition's broadcast group.
+	// Create, if set, creates the group when it does not exist, both now and after an SM restart. Only a full member
+	// can create a group. If the group exists, it must agree with the fields that are set.
+	//
+	// A group with an MGID of IPoIB or rdma_cm is created with the parameters of the partition's broadcast group,
+	// because kernels ask for those.
 	Create *GroupParams
-	// Wait makes Join wait for a group that does not exist yet, until its context ends, instead of failing.
+	// Wait makes Join wait until the group exists or the context ends. By default Join fails with ErrNoGroup.
 	Wait bool
-	// LeaveIPoIB lets the last release take the port out of a group with an IPoIB MGID even if the kernel cannot be asked
-	// whether it needs the membership. By default the port then stays.
+	// LeaveIPoIB matters for a group with an IPoIB MGID, on a host where the kernel cannot count the membership (see
+	// [Entry.Protected]). By default the port stays in such a group after the last release, because an IPoIB interface
+	// may need it. With LeaveIPoIB the port leaves.
 	LeaveIPoIB bool
-	// OnBehalf holds the group for another program, which has joined it without Madrigal. The port then stays in the
-	// group when this Client closes or dies. Only Leave, or a Join that is given up, can take it out. The agent takes no
-	// new reference in the kernel for the group meanwhile. snoop.AdoptJoins sets this.
+	// OnBehalf holds the group for another program, which has joined it without Madrigal. The port stays in the group
+	// when this Client closes or dies. It leaves only after a call of Leave, or after a Join that was given up. While
+	// the group is held in this way, the agent does not ask the kernel to count it. snoop.AdoptJoins sets this field.
 	OnBehalf bool
 }
 
-// GroupParams describe a group to create. A zero field accepts whatever an existing group has.
+// GroupParams describe a group to create. If the group exists, a zero field accepts whatever value the group has.
 type GroupParams struct {
 	QKey uint32
-	// PKey is the default partition in a new group if zero.
+	// PKey is the group's partition. If it is zero, a new group is made in the default partition.
 	PKey      PKey
 	SL        uint8
 	TClass    uint8
@@ -45,11 +48,13 @@ type GroupParams struct {
 	// MTU and Rate are left to the SA if zero. OpenSM then takes the best that the creating port has.
 	MTU  MTU
 	Rate Rate
-	// Exact says that a zero QKey, SL, TClass, FlowLabel or HopLimit is meant, and conflicts with any other value.
+	// Exact makes a zero QKey, SL, TClass, FlowLabel or HopLimit count as a value. A group that has another value is
+	// then a conflict.
 	Exact bool
 }
 
-// GroupInfo is what the SA says of a group: all that verbs needs to attach a QP and to make an address handle.
+// GroupInfo is the SA's description of a group. It has all that verbs needs to attach a queue pair and to make an
+// address handle.
 type GroupInfo struct {
 	MGID           GID
 	MLID           LID
@@ -72,31 +77,38 @@ func groupInfo(record string) GroupInfo {
 	}
 }
 
-// A GroupUpdate is the state of a Membership. While that is not active, GroupInfo is the last that was.
+// A GroupUpdate is the state of a Membership. While the Status is not active, GroupInfo keeps its last values.
 type GroupUpdate struct {
 	Update
 	GroupInfo
-	// Old is the GroupInfo of the iterator's previous update, and in its first is no different. From State it is the
-	// one before the latest restoration.
+	// Old is the GroupInfo to compare with. From Updates it is the GroupInfo of the loop's previous update, and in the
+	// first update it equals GroupInfo. From State it is the GroupInfo before the latest restoration.
 	Old GroupInfo
 }
 
-// MustReattach reports whether the MLID has changed, so that QPs have to be detached from Old.MLID and attached anew.
+// MustReattach reports whether the MLID has changed. If so, detach your queue pairs from Old.MLID and attach them to
+// MLID.
 func (u GroupUpdate) MustReattach() bool { return u.MLID != u.Old.MLID }
 
-// Changed reports whether anything differs from Old, so that address handles or the QP's Q_Key may be out of date.
+// Changed reports whether GroupInfo differs from Old. If so, your address handles and your queue pair's Q_Key may be
+// out of date.
 func (u GroupUpdate) Changed() bool { return u.GroupInfo != u.Old }
 
-// A Membership is one holder's place in a group. It is safe for concurrent use.
+// A Membership is the handle of a joined group. It is safe for concurrent use.
 type Membership struct {
 	handle    handle
 	joinState JoinState
 }
 
-// Join returns once the port is a member. It sends nothing if the port already is, in that State.
+// Join joins a multicast group, and returns once the port is a member. It sends nothing if the port is already a member
+// with that State.
 //
-// It fails at once with ErrNoGroup or ErrConflict. If the SA is out of reach it waits until ctx ends or, where ctx has
-// no deadline, for 30 s. A call that fails or is cancelled leaves nothing behind.
+// Join fails with [ErrNoGroup] if the group does not exist, unless Create or Wait is set. It fails with [ErrConflict]
+// if the group differs from Create. A call that fails or is cancelled leaves no membership behind.
+//
+// Join waits for the SA until ctx ends. If ctx has no deadline and Wait is not set, Join gives up after 30 s when it
+// knows of an obstacle, such as [ErrNoSA] or [ErrPortDown]. A call that is only queued behind other calls goes on
+// waiting.
 func (c *Client) Join(ctx context.Context, g Group) (*Membership, error) {
 	wish, err := g.wish()
 	m := &Membership{handle: handle{client: c, key: wish.Key}, joinState: JoinState(wish.Parts)}
@@ -148,10 +160,11 @@ func randomMGID(pkey PKey) GID {
 	return mgid
 }
 
-// Leave releases m, in whichever Client made it. The port leaves the group when its last holder has.
+// Leave releases m, whichever Client made it. The port leaves the group when its last holder has released. m may be
+// nil, or already released.
 //
-// It always takes effect, so today it returns nil. It waits up to half a second for the SA, and not at all in a known
-// outage or once ctx has ended; the agent then finishes the work. m may be nil, or released already.
+// The release always takes effect, and Leave returns nil. Leave waits up to half a second for the SA. It does not wait
+// if ctx has ended or the SA is known to be out of reach. The agent then sends the Delete in the background.
 func Leave(ctx context.Context, m *Membership) error {
 	if m != nil {
 		m.handle.ref.Release(ctx)
@@ -159,7 +172,7 @@ func Leave(ctx context.Context, m *Membership) error {
 	return nil
 }
 
-// Leave is the function [Leave].
+// Leave is the same as the function [Leave].
 func (c *Client) Leave(ctx context.Context, m *Membership) error { return Leave(ctx, m) }
 
 // Close is [Leave] with no context.
@@ -171,8 +184,8 @@ func (m *Membership) State() GroupUpdate {
 	return GroupUpdate{m.handle.update(s), groupInfo(s.Record), groupInfo(s.Earlier)}
 }
 
-// Updates yields the present state, and then each change. A slow consumer skips to the latest, and any number may
-// iterate at once. It ends with an error: the context's, or ErrClosed after the release.
+// Updates yields the present state, and then each change. A slow loop skips to the latest state. Any number of loops
+// may run at once. The last thing yielded is an error: the context's error, or ErrClosed after the release.
 func (m *Membership) Updates(ctx context.Context) iter.Seq2[GroupUpdate, error] {
 	return follow(ctx, &m.handle, func(now, before share.Snapshot) GroupUpdate {
 		return GroupUpdate{m.handle.update(now), groupInfo(now.Record), groupInfo(before.Record)}

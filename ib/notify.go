@@ -6,15 +6,17 @@ import (
 	"sync"
 )
 
-// Notify subscribes to several traps, for a program that reads the subnet's state again whenever it may have changed.
-// It returns once the SA reports them all; ctx limits only that wait. Until stop is called it then calls notify, from
-// several goroutines, with one of these:
+// Notify subscribes to several traps, and calls notify for each notice. It is for a program that reads the subnet's
+// state again whenever that may have changed. Notify returns once the SA has all the subscriptions, and ctx limits only
+// that wait.
+//
+// Until you call stop, notify is called from several goroutines with one of these:
 //
 //   - a notice;
-//   - a zero Notice, where some may have been missed;
-//   - an error, when the SM has restarted, the SA is out of reach or the client is closed.
+//   - a zero Notice, where notices may have been missed;
+//   - an error, when the SM has restarted, the SA is out of reach or the Client is closed.
 //
-// The subscriptions are restored as any others are. notify must return quickly, and must not call stop.
+// The subscriptions are restored after an SM restart. notify must return quickly, and must not call stop.
 func (c *Client) Notify(ctx context.Context, notify func(Notice, error), traps ...uint16) (stop func(), _ error) {
 	listening, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	var listeners sync.WaitGroup

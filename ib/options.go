@@ -21,27 +21,35 @@ const (
 // An Option changes how Open opens a Client.
 type Option func(*config.Config)
 
-// WithPort chooses the port by name ("mlx5_0:1"), adapter ("mlx5_0") or GUID. The default, and the empty name, is
-// the first active InfiniBand port that this process may open.
+// WithPort chooses the port by name ("mlx5_0:1"), adapter ("mlx5_0") or GUID. By default, or with an empty name, Open
+// takes the first active InfiniBand port that this process may open. If no port is active, it takes the port that is
+// closest to active.
 func WithPort(name string) Option { return func(c *config.Config) { c.PortName = name } }
 
-// WithRunDir replaces DefaultRunDir, which the empty string stands for. All processes on a port must use the same.
+// WithRunDir sets the run directory. By default, or with an empty dir, it is [DefaultRunDir]. All processes on a port
+// must use the same directory.
 func WithRunDir(dir string) Option { return func(c *config.Config) { c.RunDir = dir } }
 
-// WithoutSharing runs an agent for this Client alone, and needs no run directory. It is safe only if nothing else
-// on the port makes the same registrations or subscribes to traps, and nothing cleans up after a crash.
+// WithoutSharing gives the Client an agent of its own, which needs no run directory. By default all processes on a port
+// share one agent.
+//
+// Use it only if no other program on the port makes the same registrations or subscribes to traps. If the process
+// crashes, nothing deletes its registrations.
 func WithoutSharing() Option { return func(c *config.Config) { c.Unshared = true } }
 
-// WithOwnership makes the Client take the port's agent over, once, from whichever process runs it. It suits a
-// service that outlives the other clients.
+// WithOwnership makes the Client take the port's agent over from the process that runs it. It does so only once. This
+// suits a service that outlives the other clients. By default the agent stays where it is.
 func WithOwnership() Option { return func(c *config.Config) { c.Ownership = true } }
 
-// WithLogger has recoveries, takeovers and clean-ups logged. The handler must not call the Client, and should be
-// quick. By default nothing is logged.
+// WithLogger logs recoveries, takeovers of the agent and clean-ups to l. By default nothing is logged. The handler
+// should be quick, and must not call the Client.
 func WithLogger(l *slog.Logger) Option { return func(c *config.Config) { c.Logger = l } }
 
-// WithProbeInterval sets the mean time between the requests that find an SM that has restarted and told no one.
-// The default is 30 s, the least is 100 ms, and 0 turns probing off. It applies while this Client runs the agent.
+// WithProbeInterval sets the mean time between probes. A probe asks the SA whether it still has the port's records, and
+// so finds an SM that has restarted without telling the port.
+//
+// The default is 30 s and the minimum is 100 ms. An interval of 0 turns the regular probes off. The setting applies
+// only while this Client runs the port's agent.
 func WithProbeInterval(d time.Duration) Option {
 	return func(c *config.Config) {
 		c.ProbeInterval = min(d, maxProbeInterval)
@@ -53,8 +61,9 @@ func WithProbeInterval(d time.Duration) Option {
 	}
 }
 
-// WithSMKey makes the queries of [Client.SA] trusted. Registrations never carry the key.
+// WithSMKey sends the SM_Key with the queries of [Client.SA], so that the SA trusts them. By default no key is sent.
+// Registrations never carry the key.
 func WithSMKey(key uint64) Option { return func(c *config.Config) { c.SMKey = key } }
 
-// WithPathCache configures [Client.Paths].
+// WithPathCache configures the cache that [Client.Paths] returns. [sa.PathCacheConfig] gives the defaults.
 func WithPathCache(cfg sa.PathCacheConfig) Option { return func(c *config.Config) { c.Paths = cfg } }

@@ -16,9 +16,12 @@ import (
 // subscribePause is the wait after a subscription for the path cache could not be made.
 var subscribePause = backoff.Policy{First: 2 * time.Second, Max: 5 * time.Minute}
 
-// WithPathTraps makes [Client.Paths] subscribe to traps 64 and 65, and drop the paths to each port that comes up or goes
-// down. It suits a small subnet, since the SA then tells this port of every such event. The subscriptions are made in
-// the background; a failure is logged and tried again, and meanwhile the cache works as it does without them.
+// WithPathTraps makes the cache of [Client.Paths] subscribe to traps 64 and 65. The cache then drops its paths to each
+// port that comes up or goes down. This is off by default. It suits a small subnet, because the SA reports every such
+// event to this port.
+//
+// The subscriptions are made in the background. A failure is logged and tried again, and the cache works without the
+// traps meanwhile.
 func WithPathTraps() Option { return func(c *config.Config) { c.PathTraps = true } }
 
 // A trapFollower passes the port traps on to a Client's path cache. A nil one does nothing.

@@ -13,42 +13,46 @@ import (
 )
 
 const (
-	// DefaultLease is how long a service outlives the last process on its port, at most.
+	// DefaultLease is the Lease of a Service that sets none. If a port's last process is killed, the SA lists its
+	// services until their leases end.
 	DefaultLease = 5 * time.Minute
 	// LeaseForever is the Lease of a service that the SA keeps until it is deleted.
 	LeaseForever time.Duration = -1
 )
 
-// A Service is what a port offers. It is known by its ID and PKey; holders of the same must agree on the rest,
-// until one of them calls [Registration.Replace].
+// A Service is a record that a port publishes at the SA. Its ID and PKey identify it on the port. All holders of a
+// service on one port must give the same values in the other fields. [Registration.Replace] changes the values for all
+// of them.
 type Service struct {
 	ID uint64
 	// Name has at most 64 bytes.
 	Name string
+	// PKey is the service's partition. If it is zero, the service is in the default partition.
 	PKey PKey
-	// Lease is how long the SA keeps the record unless it is renewed, which the agent does. It is DefaultLease if zero,
-	// 3 s at least, and rounded up to whole seconds.
+	// Lease is how long the SA keeps the record without a renewal. The agent renews it while the service is held. The
+	// default is DefaultLease, and the minimum is 3 s. It is rounded up to whole seconds.
 	Lease time.Duration
-	// Key is the ServiceKey, for an SA that asks for one. It is never read back.
+	// Key is the ServiceKey, for an SA that requires it. Look-ups never return it.
 	Key [16]byte
 
+	// The Data fields are yours to fill, for example with an address or a load.
 	Data8  [16]uint8
 	Data16 [8]uint16
 	Data32 [4]uint32
 	Data64 [2]uint64
 }
 
-// A Provider is a service that some port offers.
+// A Provider is a service and the GID of the port that offers it.
 type Provider struct {
 	GID GID
 	Service
 }
 
-// A Registration is one holder's offer of a service. It is safe for concurrent use.
+// A Registration is the handle of a registered service. It is safe for concurrent use.
 type Registration struct{ handle handle }
 
-// RegisterService returns once the SA lists the service for this port. It fails with ErrConflict if the port offers
-// the same ID and PKey with other values, and otherwise behaves as [Client.Join] does.
+// RegisterService registers a service, and returns once the SA lists it for this port. It waits for the SA as
+// [Client.Join] does. It fails with [ErrConflict] if the port already offers the same ID and PKey with other values.
 func (c *Client) RegisterService(ctx context.Context, s Service) (*Registration, error) {
 	wish, err := s.wish()
 	r := &Registration{handle{client: c, key: wish.Key}}
@@ -89,7 +93,8 @@ func serviceOf(r sa.ServiceRecord) Service {
 	return s
 }
 
-// UnregisterService releases r, as [Leave] does a Membership.
+// UnregisterService releases r. The service is deleted when its last holder on the port has released. The call waits
+// and returns as [Leave] does.
 func UnregisterService(ctx context.Context, r *Registration) error {
 	if r != nil {
 		r.handle.ref.Release(ctx)
@@ -97,7 +102,7 @@ func UnregisterService(ctx context.Context, r *Registration) error {
 	return nil
 }
 
-// UnregisterService is the function [UnregisterService].
+// UnregisterService is the same as the function [UnregisterService].
 func (c *Client) UnregisterService(ctx context.Context, r *Registration) error {
 	return UnregisterService(ctx, r)
 }
@@ -108,20 +113,22 @@ func (r *Registration) Close() error { return UnregisterService(context.Backgrou
 // State returns the present state.
 func (r *Registration) State() Update { return r.handle.update(r.handle.ref.Snapshot()) }
 
-// Updates is like [Membership.Updates]. It also yields when any holder has replaced the service, whose values are then
-// in [Registration.Service].
+// Updates is like [Membership.Updates]. It also yields when any holder has replaced the service. Read the new values
+// with [Registration.Service].
 func (r *Registration) Updates(ctx context.Context) iter.Seq2[Update, error] {
 	return r.handle.updates(ctx)
 }
 
-// ServicesByID asks the SA who offers a service, in any partition that this port is in. Nobody is no error, and is
-// also the answer for a while after an SM restart, so follow a cluster with [Client.WatchServices].
-// Names come from other nodes: pass them through mad.Printable before showing them.
+// ServicesByID asks the SA for the providers of a service, in every partition that this port is in. An empty result is
+// not an error. Providers are missing for a while after an SM restart, so use [Client.WatchServices] to follow the
+// members of a cluster.
+//
+// Names come from other nodes. Pass them through mad.Printable before showing them.
 func (c *Client) ServicesByID(ctx context.Context, id uint64) ([]Provider, error) {
 	return c.providers(ctx, directory.Filter{ID: id, ByID: true})
 }
 
-// ServicesByName is ServicesByID for an exact name.
+// ServicesByName is like [Client.ServicesByID], but finds the services that have exactly this name.
 func (c *Client) ServicesByName(ctx context.Context, name string) ([]Provider, error) {
 	return c.providers(ctx, directory.Filter{Name: name, ByName: true})
 }
@@ -141,8 +148,8 @@ func (c *Client) providers(ctx context.Context, filter directory.Filter) (found 
 	return found, nil
 }
 
-// PathTo returns the path to a provider, in its service's partition, through [Client.Paths]. If there is none, the
-// error matches sa.StatusNoRecords.
+// PathTo returns the path to a provider, in the partition of its service. It uses the cache of [Client.Paths]. If there
+// is no path, the error matches sa.StatusNoRecords.
 func (c *Client) PathTo(ctx context.Context, p Provider) (sa.PathRecord, error) {
 	path, err := c.Paths().ByGID(ctx, p.GID, p.PKey)
 	if err != nil {

@@ -16,9 +16,9 @@ import (
 // slowPortPatience is how long an Offer's call waits for the other ports, once one has answered.
 const slowPortPatience = 2 * time.Second
 
-// OpenAll opens a Client on each InfiniBand port that this process may open, active or not. It leaves out the ports
-// that manage NVLink, and [WithPort] has no effect. It fails if there is no port, or if one of them fails to open.
-// The caller closes the Clients.
+// OpenAll opens a Client on each InfiniBand port that this process may open, whether the port is active or not. It
+// leaves out the ports that manage NVLink, and it ignores [WithPort]. It fails if there is no port, or if any port
+// fails to open. The caller must close the Clients.
 func OpenAll(ctx context.Context, opts ...Option) (clients []*Client, _ error) {
 	ports, err := umad.Ports()
 	if err != nil {
@@ -49,7 +49,7 @@ func OpenAll(ctx context.Context, opts ...Option) (clients []*Client, _ error) {
 	return clients, nil
 }
 
-// An Offer is one service on several ports. It is safe for concurrent use.
+// An Offer is the handle of one service that is registered on several ports. It is safe for concurrent use.
 type Offer struct {
 	stop        context.CancelFunc
 	registering sync.WaitGroup
@@ -67,9 +67,11 @@ type offerPort struct {
 	attempt      Update
 }
 
-// OfferService registers s through each Client, as from [OpenAll]. A port that is down holds up no other: the call
-// returns when one port has the service, and the others have it too or have had 2 s more. Those get it when they can.
-// A refusal on any port before then fails the call, which leaves nothing behind.
+// OfferService registers s through each of the Clients, which usually come from [OpenAll].
+//
+// Once the first port has the service, the call waits at most 2 s for the other ports. A port that is down or slow then
+// registers in the background. If any port refuses before the call returns, the call fails and releases the service on
+// every port. If no port answers, the call fails when ctx ends, or after 32 s if ctx has no deadline.
 func OfferService(ctx context.Context, s Service, clients ...*Client) (*Offer, error) {
 	if len(clients) == 0 || slices.Contains(clients, nil) {
 		return nil, &OpError{Op: "offer a service", Err: invalid("give one open Client or more")}
@@ -189,8 +191,8 @@ func (o *Offer) registered(ctx context.Context, port *offerPort, r *Registration
 	}
 }
 
-// Replace is [Registration.Replace] on every port, and waits as [OfferService] does. A port that is slow gets the values
-// when it can. An error names one port, and the others may have taken the change.
+// Replace calls [Registration.Replace] on every port, and waits as [OfferService] does. A slow port gets the values
+// later. After an error on one port, the other ports may still have taken the change.
 func (o *Offer) Replace(ctx context.Context, s Service) error {
 	var waiting sync.WaitGroup
 	defer waiting.Wait()
@@ -243,8 +245,8 @@ func (o *Offer) startReplace(ctx context.Context, s Service) (map[*Registration]
 	return calls, first
 }
 
-// States returns the state on each port, in the order of the Clients. A port that has yet to register is Pending, and
-// one that has refused is Failed.
+// States returns the state on each port, in the order of the Clients. A port that has yet to register is Pending. A
+// port that has refused the service is Failed.
 func (o *Offer) States() []Update {
 	o.mu.Lock()
 	defer o.mu.Unlock()

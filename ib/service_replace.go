@@ -9,23 +9,23 @@ import (
 	"github.com/madrigal-ib/madrigal/internal/share"
 )
 
-// Service returns the values that the SA last accepted, from any holder on the port. It has no Key.
+// Service returns the values that the SA last accepted, whichever holder on the port gave them. The Key is left zero.
 func (r *Registration) Service() Service { return serviceOf(r.record()) }
 
 func (r *Registration) record() sa.ServiceRecord {
 	return kind.ServiceRecord(r.handle.ref.Snapshot().Record)
 }
 
-// Replace gives the service the values of s, for all its holders on the port, and returns once the SA has them. It
-// takes one request, and no look-up misses the service meanwhile. The ID and PKey must stay, and a zero Key keeps the
-// present one.
+// Replace changes the service's values to s for all its holders on the port, and returns once the SA has them. It sends
+// one Set, so look-ups find the service throughout. The ID and PKey must not change. A zero Key keeps the present key.
 //
-// The latest call wins. Calls that come faster than the SA answers are sent as the last of them, and share its outcome.
+// The latest call wins. If calls come faster than the SA answers, only the last is sent, and the skipped calls return
+// its result.
 //
-// If ctx ends first, or with no deadline after 30 s, the error matches [ErrPending]. The change then goes ahead when the
-// SA answers, and a refusal shows in [Registration.State]. After a refusal the old values stand, as they do if ctx had
-// ended before the call. errors.ErrUnsupported is a port whose agent, or a service whose other holder, is a program
-// built with a Madrigal that cannot replace.
+// If the SA refuses, or if ctx had ended before the call, the old values stay.
+//
+// Replace waits until ctx ends, or for 30 s if ctx has no deadline. It then returns an error that matches [ErrPending],
+// and the change goes ahead when the SA answers. A refusal at that point shows in the Err of [Registration.State].
 func (r *Registration) Replace(ctx context.Context, s Service) error {
 	call, err := r.startReplace(ctx, s)
 	if err != nil {

@@ -23,49 +23,56 @@ const (
 	minWatchTime, maxWatchTime = 100 * time.Millisecond, 24 * time.Hour
 )
 
-// A ServiceQuery says which services to watch: those with an ID, those with a Name, or those with both.
+// A ServiceQuery says which services to watch. If both ID and Name are set, a service must match both.
 type ServiceQuery struct {
-	// ID is an ID even if it is 0, unless Name or All is set.
+	// ID is the service ID. An ID of 0 matches any service if Name or All is set, and otherwise only service 0.
 	ID   uint64
 	Name string
-	// All, instead of ID and Name, watches every service.
+	// All watches every service. ID and Name must then be zero.
 	All bool
 
-	// Interval is the mean time between polls: 10 s if zero, and otherwise from 100 ms to 24 h.
+	// Interval is the mean time between polls of the SA. The default is 10 s, and the range is 100 ms to 24 h.
 	Interval time.Duration
-	// Grace is how long a provider has to come back to an SA that may have forgotten it. It has the same range, and is
-	// 3 minutes if zero. Give six times the providers' probe interval, if they have chosen a longer one than the default.
+	// Grace is how long a provider has to register again after the SA may have forgotten it. The provider is Doubtful
+	// during that time, and is removed afterwards. The default is 3 minutes, and the range is 100 ms to 24 h. If the
+	// providers have raised their probe interval, give six times that interval.
 	Grace time.Duration
 }
 
-// A WatchedProvider is a Provider, and what a watch knows against it.
+// A WatchedProvider is a Provider, with any signs that it may be out of reach.
 type WatchedProvider struct {
 	Provider
-	// Doubtful says that the SA does not list it, but may only have forgotten it, as after an SM restart. It has the
-	// values that were last listed, and is most likely still running. A provider is doubtful, too, if it is new or has
-	// other values just when another SM has become master, since that SM may have the record from an earlier term.
+	// Doubtful says that the SA does not list the provider, but may only have forgotten it, as after an SM restart. The
+	// provider is most likely still running, so go on using it. It keeps the values that were last listed.
+	//
+	// A provider is also Doubtful if it appears or changes just when another SM becomes master. That SM may have kept
+	// an old record from the last time that it was master.
 	Doubtful bool
-	// NoPath says that the SA has no path to its port, as when its link is down.
+	// NoPath says that the SA has no path to the provider's port, as when that port's link is down.
 	NoPath bool
 }
 
-// A ServiceSet is the providers at one time, and how they differ from the last set that the loop got. A provider is
-// known by its GID, ID and PKey, and each slice is in that order. The slices are the receiver's to keep.
+// A ServiceSet lists the present providers, and how they differ from the previous set that the loop received. GID, ID
+// and PKey together identify a provider, and each slice is sorted by them. The caller may keep the slices.
 type ServiceSet struct {
 	Providers []WatchedProvider
-	// Changed has the new values, Doubtful and NoPath among them, and Removed the last ones.
+	// Changed has each provider's new values. A change of Doubtful or NoPath counts as a change. Removed has each
+	// provider's last values.
 	Added, Changed, Removed []WatchedProvider
 }
 
-// WatchServices yields all the providers of a service, which are then also the Added, and a new set at each change.
-// A slow consumer skips to the latest.
+// WatchServices polls the SA for the providers of a service. It yields the present set, and then a new set at each
+// change. In the first set every provider is also in Added. A slow loop skips to the latest set.
 //
-// A poll that fails yields its error beside the last Providers, and the loop goes on: do not break on an error. The
-// first poll to succeed after that yields a set even if nothing differs. The loop ends by itself, after a last error,
-// only for an invalid query, the end of ctx, or the Client's Close.
+// Do not break out of the loop on an error. A poll that fails yields its error with the last Providers, and the watch
+// goes on. The next poll that succeeds yields a set even if nothing has changed. The loop ends by itself, after a last
+// error, only if the query is invalid, ctx ends or the Client is closed.
 //
-// Loops over equal queries share one poll. While it has any, a Client holds a service named "madrigal watcher", which all
-// the watchers on its port share. By that record it tells a provider that has left from an SA that has forgotten.
+// Watchers on different nodes can see different sets at the same time, so do not use a watch to elect a leader.
+//
+// Loops with equal queries on one Client share one poll. While a Client has a watch, it registers a service named
+// "madrigal watcher", which all watchers on the port share. If that record disappears, the watch knows that the SA has
+// forgotten its records, and that missing providers have not necessarily left.
 func (c *Client) WatchServices(ctx context.Context, q ServiceQuery) iter.Seq2[ServiceSet, error] {
 	const op = "watch services"
 	return func(yield func(ServiceSet, error) bool) {

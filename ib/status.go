@@ -16,35 +16,39 @@ import (
 
 // Stats describe a Client, and the agent that serves it.
 type Stats struct {
-	// Handles counts this Client's open handles, and Holds the distinct wishes behind them.
+	// Handles counts this Client's open handles. Holds counts them too, but counts handles with equal arguments once.
 	Handles, Holds int
-	// Attached says that the Client has an agent, and Owner that it runs that agent itself.
+	// Attached says that the Client is connected to the port's agent. Owner says that the Client runs that agent.
 	Attached, Owner bool
 	// Agent is up to 1.5 s old when another process runs it.
 	Agent AgentStats
 }
 
-// AgentStats describe a port's agent. The counts start again when it moves to another process.
+// AgentStats describe a port's agent. The counts start from zero when the agent moves to another process.
 type AgentStats struct {
-	// Epoch grows with every move.
+	// Epoch grows each time that the agent moves to another process.
 	Epoch uint64
-	// Registrations counts what is held, or still to be cleared at the SA, for all clients.
+	// Registrations counts the records that any client holds, and the released records that the SA may still have.
 	Registrations int
-	// Requests counts questions to the SA, MADs their copies on the wire, and Timeouts the waits that ran out.
+	// Requests counts the agent's requests to the SA. MADs counts the packets sent for them, repeats included. Timeouts
+	// counts the packets that were not answered in time.
 	Requests, MADs, Timeouts uint64
-	// Probes counts checks that the SA still has a record, and Recoveries the times that it had to be assumed not to.
+	// Probes counts the answered checks that the SA still has the port's records. Recoveries counts the times that the
+	// agent began to register records again.
 	Probes, Recoveries uint64
-	// Reports counts those received, repeats included.
+	// Reports counts the Reports received from the SA, repeats included.
 	Reports uint64
-	// DeadClients counts the clients that ended without releasing, and DeadHolds what was released for them.
+	// DeadClients counts the clients that ended without releasing. DeadHolds counts the registrations that the agent
+	// released for them.
 	DeadClients, DeadHolds uint64
 
-	// The agent learns of changes from the port's state, which it always reads, from port events, and from probes.
-	// PortEvents says whether events are live, and NoPortEvents why not. ProbeInterval is 0 if probes are off.
+	// PortEvents says whether the agent receives the port's events. If it does not, NoPortEvents says why, and the
+	// agent finds changes more slowly, by polling the port's state. ProbeInterval is the mean time between probes, or 0
+	// if probes are off.
 	PortEvents    bool
 	NoPortEvents  string
 	ProbeInterval time.Duration
-	// Warning, unless empty, is something that an administrator should see to, such as a full disk.
+	// Warning, unless empty, describes a problem that an administrator should fix, such as a full disk.
 	Warning string
 }
 
@@ -56,33 +60,36 @@ func agentStats(s share.Stats) AgentStats {
 	}
 }
 
-// Stats returns at once, and sends nothing.
+// Stats returns the present counts. It does not block, and sends nothing.
 func (c *Client) Stats() Stats {
 	s := c.member.Stats()
 	return Stats{Handles: s.Handles, Holds: s.Holds, Attached: s.Attached, Owner: s.Owner, Agent: agentStats(s.Stats)}
 }
 
-// An AgentStatus lists all that a port's agent keeps, and for whom.
+// An AgentStatus lists a port's registrations, and the processes that hold them.
 type AgentStatus struct {
 	Stats AgentStats
 	// Owner runs the agent. It is also the first of Clients.
 	Owner   Process
 	Clients []Process
-	// Entries has groups, then services, then subscriptions, each in order.
+	// Entries lists the groups by MGID, then the services by ID, and then the subscriptions by trap number.
 	Entries []Entry
 }
 
 // A Process is a client of an agent.
 type Process struct {
-	// ID names the client in the run directory, where its lock file is "client." and 16 hexadecimal digits.
+	// ID identifies the client in the run directory. Its lock file there is named "client." and the ID in 16
+	// hexadecimal digits.
 	ID uint64
-	// PID and Command are the client's own word, and the PID is that of its own namespace. Use them only in messages,
-	// with Command passed through mad.Printable.
+	// PID and Command are what the client says of itself, so use them only in messages. The PID belongs to the client's
+	// own PID namespace. Pass Command through mad.Printable before showing it.
 	PID     int
 	Command string
-	// Connected is false for a client that is stopped, or on its way from an earlier agent. It keeps its holds.
+	// Connected is false for a client that is stopped, or that has not reconnected since the agent moved. Such a client
+	// keeps its registrations.
 	Connected bool
-	// LockMissing is a client whose lock file was deleted. Its death cannot be proved, so it keeps its holds too.
+	// LockMissing says that the client's lock file was deleted. The agent cannot tell whether the client has died, so
+	// the client keeps its registrations.
 	LockMissing bool
 }
 
@@ -93,8 +100,9 @@ type Entry struct {
 	JoinState JoinState
 	Service   *Service
 	Trap      uint16
-	// Protected says of a Group that the kernel counts it, so that neither rdma_cm nor IPoIB can take the port out of it,
-	// nor the last holder here cut them off. Unprotected is why not. A simulated port has neither.
+	// Protected says that the kernel counts Madrigal among the group's users. A leave by rdma_cm or IPoIB then cannot
+	// cut off Madrigal's holders, and Madrigal's last release cannot cut off rdma_cm or IPoIB. Otherwise Unprotected
+	// gives the reason. A simulated port sets neither field.
 	Protected   bool
 	Unprotected string
 
@@ -102,7 +110,8 @@ type Entry struct {
 	Holders []Process
 }
 
-// AgentStatus asks the port's agent, in whichever process it runs, after it has released what dead clients held.
+// AgentStatus asks the port's agent for its registrations and clients, whichever process runs the agent. The agent
+// first releases what dead clients held.
 func (c *Client) AgentStatus(ctx context.Context) (AgentStatus, error) {
 	s, err := c.member.Status(ctx)
 	if err != nil {

@@ -5,18 +5,18 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/sa"
 )
 
-// These are repeated from packages mad and sa, so that most programs import only this one.
+// These types are aliases from packages mad and sa, so that most programs need to import only package ib.
 type (
 	// A GID names a port or a multicast group.
 	GID = mad.GID
 	// A LID is the address that the SM gave a port or a multicast group.
 	LID = mad.LID
-	// A PKey names a partition. Wherever this package takes one, 0 is the default partition, and the membership bit
-	// does not matter.
+	// A PKey names a partition. Throughout this package, 0 stands for the default partition and the membership bit is
+	// ignored.
 	PKey = mad.PKey
-	// An MTU is a largest payload, such as sa.MTU2048.
+	// An MTU is the code for a packet's largest payload, such as sa.MTU2048.
 	MTU = mad.MTU
-	// A Rate is a speed, such as sa.Rate100.
+	// A Rate is the code for a speed, such as sa.Rate100.
 	Rate = sa.Rate
 	// A JoinState is a set of ways to belong to a group.
 	JoinState = sa.JoinState
@@ -24,7 +24,8 @@ type (
 	Notice = sa.Notice
 )
 
-// Full members, of either kind, can create a group and keep it alive. Send-only members receive nothing.
+// These are the ways to belong to a group. Only a FullMember or a SendOnlyFullMember can create a group and keep it
+// alive. Send-only members receive nothing.
 const (
 	FullMember         = sa.FullMember
 	NonMember          = sa.NonMember
@@ -32,7 +33,7 @@ const (
 	SendOnlyFullMember = sa.SendOnlyFullMember
 )
 
-// ParseGID reads a GID in any common spelling.
+// ParseGID reads a GID, such as "ff12:1234:ffff::42". [mad.ParseGID] lists the forms that it accepts.
 func ParseGID(text string) (GID, error) { return mad.ParseGID(text) }
 
 // MustParseGID is ParseGID for constants. It panics on an error.

@@ -10,23 +10,27 @@ import (
 	"github.com/madrigal-ib/madrigal/internal/share"
 )
 
-// Status is how a registration stands with the SA.
+// Status says whether the SA has a registration.
 type Status uint8
 
 const (
-	// Held is a registration that the SA has had since it was made.
+	// Held means that the SA has had the registration since it was made.
 	Held Status = 1 + iota
-	// Lost is one that the SA has, or may have, forgotten, or one whose SA is out of reach. It is being restored.
+	// Lost means that the SA may have forgotten the registration, or is out of reach. The agent is restoring it.
+	// Traffic may well go on meanwhile.
 	Lost
-	// Restored is Held after having been Lost.
+	// Restored means that the SA has the registration again, after it was Lost.
 	Restored
-	// Failed is one that the SA refuses to take back. It is tried again only when the SM or the port changes.
+	// Failed means that the SA refuses to take the registration back. The agent tries again only when the SM or the
+	// port changes.
 	Failed
-	// Blocked is a subscription whose Reports go to a process that is stopped, or that does not share them.
+	// Blocked means that a subscription gets no notices, because the port's Reports go to another process. That process
+	// is stopped, or does not share them.
 	Blocked
-	// Released is a handle after its Close, or its Client's. In an [AgentStatus] it awaits its Delete.
+	// Released means that the handle or its Client was closed. In an [AgentStatus] it marks a record that nobody holds,
+	// and that the SA may still have.
 	Released
-	// Pending appears only in an [AgentStatus] or an [Offer], for a first registration that is under way.
+	// Pending means that the first registration is under way. It appears only in an [AgentStatus] or an [Offer].
 	Pending
 )
 
@@ -45,14 +49,15 @@ func (s Status) String() string {
 // MarshalText returns what String does.
 func (s Status) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
 
-// Active reports whether the SA has the registration: whether s is Held or Restored.
+// Active reports whether s is Held or Restored, which means that the SA has the registration.
 func (s Status) Active() bool { return s == Held || s == Restored }
 
 // An Update is the state of a registration.
 type Update struct {
 	Status Status
-	// Err says why the Status is Lost, Failed or Blocked. It tells ErrPortDown from ErrNoSA, for example.
-	// With an active Status it is the refusal of a [Registration.Replace] that had returned ErrPending.
+	// Err says why the Status is Lost, Failed or Blocked. It matches a cause such as ErrPortDown or ErrNoSA.
+	//
+	// With an active Status, Err is set only if the SA has refused a [Registration.Replace] that returned ErrPending.
 	Err error
 }
 
