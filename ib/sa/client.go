@@ -12,21 +12,23 @@ import (
 
 // Config holds a Client's settings. The zero value suits most subnets.
 type Config struct {
-	// SMKey makes the client a trusted one, which also sees other ports' memberships, keys and P_Key tables.
-	// OpenSM does not answer a wrong key at all.
+	// SMKey is the SM_Key. With it the SA trusts the client, and also shows it other ports' memberships, keys and P_Key
+	// tables. By default no key is sent. OpenSM does not answer a request with a wrong key.
 	SMKey uint64
-	// MAD sets the window, the retries and the time-outs. With no Resolve, the client asks the SA itself for the path
-	// to a redirection target that is named by GID alone.
+	// MAD sets the window, the retries and the time-outs; [mad.ClientConfig] gives the defaults. If its Resolve is nil,
+	// the Client asks the SA for the path to a redirection target that is named by GID alone.
 	MAD mad.ClientConfig
 }
 
 // A Client sends requests to the SA of one port's subnet. It is safe for concurrent use.
 //
-// It finds the SA where the port says that the SM is, and looks again whenever no SA has answered, so a call under way
-// follows an SM that moves. It follows an SA that redirects, until Reset or until the SM's address changes.
+// The Client takes the SA's address from the port, and reads the address again whenever no SA has answered. A call
+// under way therefore follows an SM that moves. If the SA redirects, the Client uses the new address until Reset is
+// called or the SM's address changes.
 //
-// When a request goes unanswered it asks for ClassPortInfo, through a second agent that it then keeps.
-// The answer decides between ErrNoSA and ErrIgnored.
+// When a request goes unanswered, the Client asks for ClassPortInfo, which every SA answers. If the SA answers that,
+// the request fails with [ErrIgnored], and otherwise with [ErrNoSA]. The Client registers a second agent on the port
+// for this check, and keeps it until Close.
 type Client struct {
 	port    mad.Port
 	mad     *mad.Client
@@ -81,7 +83,8 @@ func (c *Client) resolve(ctx context.Context, gid mad.GID, pkey mad.PKey) (mad.A
 	return to, nil
 }
 
-// Reset says that the SM may have changed. The client forgets its address, round-trip times and redirections.
+// Reset tells the Client that the SM may have changed. The Client forgets the SA's address, the round-trip times and
+// any redirection.
 func (c *Client) Reset() {
 	c.forgetRoute()
 	c.mad.Reset()

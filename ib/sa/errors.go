@@ -10,13 +10,14 @@ import (
 
 // Causes that callers can test for with errors.Is.
 var (
-	// ErrNoSA is a port with a link, on which no SA answers. The error also matches how that showed: mad.ErrTimeout,
-	// mad.StatusUnsupportedAttr from a host whose SM has stopped, or mad.ErrPortDown if no SM has set the port up.
+	// ErrNoSA means that the port has a link, but no SA answers. The error also matches the symptom. That is
+	// mad.ErrTimeout after silence, mad.StatusUnsupportedAttr from a host whose SM has stopped, or mad.ErrPortDown if
+	// no SM has set the port up.
 	ErrNoSA = errors.New("the SA is not answering")
-	// ErrIgnored is a request that got no reply from an SA that answers others. The error names the likely cause.
-	// It also matches mad.ErrTimeout and, from this package, never ErrNoSA.
+	// ErrIgnored means that the SA answers other requests, but not this request. The error names the likely cause. It
+	// also matches mad.ErrTimeout. An error from this package never matches both ErrIgnored and ErrNoSA.
 	ErrIgnored = errors.New("the SA is running but ignores this request")
-	// ErrTruncated is a table that did not arrive whole, as through a transport without RMPP.
+	// ErrTruncated means that a table did not arrive whole, as happens through a transport without RMPP.
 	ErrTruncated = errors.New("the table was cut short on its way")
 )
 

@@ -85,11 +85,15 @@ func (x *exchange) run(ctx context.Context) error {
 	return err
 }
 
-// Do sends a raw request, of any attribute, and waits for the reply. Once rep has grown to fit, a call that succeeds
-// allocates nothing.
+// Do sends a raw request for any attribute, and waits for the reply. Reuse rep between calls: once its buffer is large
+// enough, a successful call allocates nothing.
 //
-// A refusal matches its status, as in errors.Is(err, StatusNoRecords). Silence is mad.ErrTimeout, with ErrNoSA or
-// ErrIgnored; a port that cannot reach an SM is mad.ErrPortDown, and part of a table is ErrTruncated.
+// The error matches one of these causes:
+//
+//   - the SA's status, such as [StatusNoRecords], if the SA refuses;
+//   - mad.ErrTimeout, with [ErrNoSA] or [ErrIgnored], if there is no reply;
+//   - mad.ErrPortDown, if the port cannot reach an SM;
+//   - [ErrTruncated], if only part of a table arrives.
 func (c *Client) Do(ctx context.Context, req *Request, rep *Reply) error {
 	x := exchanges.Get().(*exchange)
 	defer x.release()

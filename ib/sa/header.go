@@ -9,7 +9,7 @@ const (
 	DataOffset = 56
 )
 
-// Header is what lies between an SA MAD's common header and its records.
+// Header is the part of an SA MAD between the common header and the records.
 //
 //madgen:record size=32
 type Header struct {
@@ -26,7 +26,8 @@ type Header struct {
 	ComponentMask   uint64 `mad:"gap=16,hex"`
 }
 
-// The attributes that have a record here, besides mad.AttrClassPortInfo, mad.AttrNotice and mad.AttrInformInfo.
+// These are the attributes that have a record type in this package. Package mad has the IDs of ClassPortInfo, Notice
+// and InformInfo.
 const (
 	AttrNodeRecord       mad.AttrID = 0x0011
 	AttrPortInfoRecord   mad.AttrID = 0x0012

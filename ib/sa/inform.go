@@ -6,8 +6,8 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/mad"
 )
 
-// InformInfo subscribes to notices, or unsubscribes. A zero GID matches any issuer, as does a LIDRangeBegin, Type,
-// TrapNumber or ProducerType of all ones.
+// InformInfo subscribes to notices, or unsubscribes. A zero GID matches any issuer. In LIDRangeBegin, Type, TrapNumber
+// and ProducerType, a value of all ones matches anything.
 //
 //madgen:record size=36 attr=mad.AttrInformInfo
 type InformInfo struct {
@@ -17,11 +17,11 @@ type InformInfo struct {
 	IsGeneric     bool `mad:"8,gap=16"`
 	Subscribe     bool `mad:"8"`
 	Type          uint16
-	// TrapNumber is the device ID, unless IsGeneric.
+	// TrapNumber is the trap's number if IsGeneric is set, and otherwise a device ID.
 	TrapNumber    uint16
 	QPN           uint32 `mad:"24"`
 	RespTimeValue uint8  `mad:"5,gap=3"`
-	// ProducerType is the vendor ID, unless IsGeneric.
+	// ProducerType is the type of the issuing node if IsGeneric is set, and otherwise a vendor ID.
 	ProducerType uint32 `mad:"24,gap=8"`
 }
 
@@ -37,7 +37,7 @@ type InformInfoRecord struct {
 	InformInfo    InformInfo `mad:"gap=48"`
 }
 
-// The generic traps whose details a Notice can read.
+// These are the generic traps whose details the methods of [Notice] can read.
 const (
 	TrapPortUp       uint16 = 64
 	TrapPortDown     uint16 = 65
@@ -54,9 +54,9 @@ const (
 type Notice struct {
 	IsGeneric bool
 	Type      uint8 `mad:"7"`
-	// ProducerType is the vendor ID, unless IsGeneric.
+	// ProducerType is the type of the issuing node if IsGeneric is set, and otherwise a vendor ID.
 	ProducerType uint32 `mad:"24"`
-	// Trap is the device ID, unless IsGeneric.
+	// Trap is the trap's number if IsGeneric is set, and otherwise a device ID.
 	Trap      uint16
 	IssuerLID mad.LID
 	Toggle    bool

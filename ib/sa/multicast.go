@@ -35,7 +35,8 @@ type MCMemberRecord struct {
 // A JoinState is a set of ways to belong to a group.
 type JoinState uint8
 
-// Full members, of either kind, can create a group and keep it alive. Send-only members receive nothing.
+// These are the ways to belong to a group. Only a FullMember or a SendOnlyFullMember can create a group and keep it
+// alive. Send-only members receive nothing.
 const (
 	FullMember JoinState = 1 << iota
 	NonMember

@@ -2,7 +2,7 @@ package sa
 
 import "github.com/madrigal-ib/madrigal/ib/mad"
 
-// A PathRecord is a way from one port to another, or to a group.
+// A PathRecord describes a path from one port to another port or to a group.
 //
 //madgen:record size=64 attr=AttrPathRecord mask
 type PathRecord struct {
@@ -32,9 +32,10 @@ type PathRecord struct {
 	Preference uint8
 }
 
-// Addr returns the address of QP1 at the path's end. It has a GRH if the path leaves the subnet or ends at a group.
-// A port with GRHRequired needs one in any case: there, set GID to DGID.
-// It sends from the base LID, since a record does not tell the LMC that SLID would have to be masked with.
+// Addr returns the address of QP1 at the end of the path. The address has a GRH if the path leaves the subnet or ends
+// at a group. If the local port has GRHRequired, set the address's GID to DGID yourself.
+//
+// The address sends from the local port's base LID, because a PathRecord does not give the port's LMC.
 func (r *PathRecord) Addr() mad.Addr {
 	a := mad.Addr{LID: r.DLID, QPN: 1, QKey: mad.GSIQKey, SL: r.SL, PKey: r.PKey}
 	if r.HopLimit > 0 || r.DGID.IsMulticast() {

@@ -15,11 +15,13 @@ import (
 
 // PathCacheConfig holds a PathCache's settings. A value of zero or less stands for the default.
 type PathCacheConfig struct {
-	// MaxPaths bounds the entries, of which each takes under 256 bytes, or under 1,024 if only Resolve could have asked
-	// for it. The default is 131,072.
+	// MaxPaths is the most entries that the cache holds. The default is 131,072. An entry takes under 256 bytes, or
+	// under 1,024 bytes for a [PathQuery] that ByGID and ByLID cannot express.
 	MaxPaths int
-	// TTL is the greatest age of a path while the SA answers. The default is 20 minutes. Between half and three
-	// quarters of that, at random, a path goes stale; if it is then not used within a quarter more, it is dropped.
+	// TTL is the greatest age of a cached path, as long as the SA answers. The default is 20 minutes.
+	//
+	// A path goes stale at a random age between half and three quarters of the TTL. A stale path is refreshed when it
+	// is next used. It is dropped if it goes unused for another quarter of the TTL.
 	TTL time.Duration
 	// NoPathTTL is how long the answer "no such path" is remembered. The default is 2 seconds.
 	NoPathTTL time.Duration
@@ -44,16 +46,17 @@ func positiveOr[T int | time.Duration](value, otherwise T) T {
 	return otherwise
 }
 
-// PathCacheStats is a PathCache's counters. Hits are not counted, since a counter would make goroutines contend.
+// PathCacheStats holds a PathCache's counters. Hits are not counted, because a shared counter would slow them down.
 type PathCacheStats struct {
-	// Entries is how many the cache holds now, memories of "no path" included.
+	// Entries is the present number of entries, including cached "no path" answers.
 	Entries int
-	// Misses counts the lookups that started a query, and Joined those that waited for another's.
+	// Misses counts the lookups that started a query. Joined counts the lookups that waited for a query already under
+	// way.
 	Misses, Joined uint64
-	// NoPathHits counts the lookups that failed from the memory of "no path".
+	// NoPathHits counts the lookups that failed because of a cached "no path" answer.
 	NoPathHits uint64
-	// Refreshes counts the background queries, and Renewals the queries that Resolve started for a stale path. Changed
-	// counts those of both kinds that found the path different or gone.
+	// Refreshes counts the background queries. Renewals counts the queries that Resolve started for a stale path.
+	// Changed counts the refreshes and renewals that found the path different or gone.
 	Refreshes, Renewals, Changed uint64
 	// ServedStale counts the times that Resolve returned a path that was due for a refresh, because the SA did not answer.
 	ServedStale uint64
@@ -65,10 +68,11 @@ type PathCacheStats struct {
 	SATimeouts uint64
 }
 
-// A PathCache remembers the paths from one port. It is safe for concurrent use. A hit takes no lock and allocates
-// nothing, except for the one that finds a path stale and queues its refresh.
+// A PathCache remembers the paths from one port. It is safe for concurrent use. A hit of ByGID or ByLID takes no lock
+// and allocates nothing, unless it is the first to find the path stale.
 //
-// It subscribes to no traps. It learns of change from age, and from Invalidate, Recheck, MarkStale and Notify.
+// The cache does not subscribe to traps. It refreshes paths as they age. To tell it of a change sooner, call
+// Invalidate, Recheck, MarkStale or Notify.
 type PathCache struct {
 	table pathTable // written under mu
 
@@ -114,9 +118,9 @@ func NewPathCache(c *Client, cfg PathCacheConfig) *PathCache {
 }
 
 // ByGID returns a reversible path to a port, or the path to a group, in the partition of pkey. A pkey of 0 stands for
-// mad.DefaultPKey, and its membership bit does not matter. If there is no path, the error matches StatusNoRecords.
+// mad.DefaultPKey, and the membership bit is ignored. If there is no path, the error matches StatusNoRecords.
 //
-// The context bounds the wait after a miss. A hit does not look at it.
+// A stale path is returned at once, and refreshed in the background. ctx limits only the wait after a miss.
 func (c *PathCache) ByGID(ctx context.Context, gid mad.GID, pkey mad.PKey) (PathRecord, error) {
 	pkey = fullPKey(pkey)
 	if e := c.table.findGID(&gid, pkey); e != nil && (e.state.Load() == entryUsed || c.touch(e)) {

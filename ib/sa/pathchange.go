@@ -6,13 +6,13 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/mad"
 )
 
-// A PathMatch selects the cached paths that have its pair of LIDs, and those that have its pair of GIDs.
-// A pair whose destination is zero selects nothing, and a source of zero stands for any. A path that had those LIDs
-// until a refresh gave it others is not selected: news of its old self says nothing against it.
+// A PathMatch selects cached paths by their LIDs, by their GIDs, or by both. A path is selected if it matches either
+// pair. A pair with a zero destination selects nothing, and a zero source matches any source. Only a path's present
+// LIDs count, and not those that it had before a refresh.
 type PathMatch struct {
 	SLID, DLID mad.LID
 	SGID, DGID mad.GID
-	// PKey, unless zero, keeps the match to one partition.
+	// PKey, unless zero, limits the match to one partition.
 	PKey mad.PKey
 }
 
@@ -31,8 +31,8 @@ func (m *PathMatch) byGIDs(p *PathRecord) bool {
 
 func (m *PathMatch) inPartition(pkey mad.PKey) bool { return m.PKey == 0 || m.PKey.SamePartition(pkey) }
 
-// Invalidate drops the paths that m matches, so that their next lookups ask the SA, and returns how many there were.
-// A match without a source also drops the memory of "no path" to its destination.
+// Invalidate drops the paths that m matches, and returns their number. The next lookup of such a path asks the SA. If m
+// has no source, Invalidate also drops any cached "no path" answer for the destination.
 func (c *PathCache) Invalidate(m PathMatch) int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -53,8 +53,9 @@ func (c *PathCache) Invalidate(m PathMatch) int {
 	return n
 }
 
-// Recheck asks the SA again about the paths that m matches, in the background and ahead of other refreshes, and
-// returns how many there are. ByGID and ByLID serve them meanwhile, and Resolve does not.
+// Recheck asks the SA again about the paths that m matches, and returns their number. The queries run in the
+// background, ahead of other refreshes. Until the SA answers, ByGID and ByLID return the old paths, but Resolve does
+// not.
 func (c *PathCache) Recheck(m PathMatch) int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -73,9 +74,11 @@ func (c *PathCache) Recheck(m PathMatch) int {
 	return n
 }
 
-// MarkStale says that any path may have changed, as after a port event. It drops the paths from a LID that the port no
-// longer has, and the memories of "no path". ByGID and ByLID still serve the other paths, and each is refreshed in the
-// background once it is used. Resolve returns none of them until the SA has confirmed it.
+// MarkStale tells the cache that any path may have changed, as after a port event. The cache drops its "no path"
+// answers, and the paths from a LID that the port no longer has.
+//
+// ByGID and ByLID still return each of the other paths, and refresh it in the background when it is used. Resolve
+// returns a path only after the SA has confirmed it.
 func (c *PathCache) MarkStale() {
 	c.client.forgetRoute()
 	c.mu.Lock()
@@ -95,24 +98,25 @@ func (c *PathCache) MarkStale() {
 	c.schedule()
 }
 
-// Epoch counts the calls of MarkStale. Whoever keeps other facts about the port can tell by it when to read them again.
+// Epoch returns the number of calls of MarkStale. If you cache other facts about the port, read them again when Epoch
+// changes.
 func (c *PathCache) Epoch() uint64 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.epoch
 }
 
-// Notify tells the cache of a notice that its user has received. One that says that a port has come up or gone down, or
-// that a group was made or deleted, drops the paths there and any memory of "no path". Others change nothing. Where
-// notices may have been missed, call MarkStale.
+// Notify passes the cache a notice that you have received. For traps 64 to 67, the cache drops its paths and "no path"
+// answers for the port or group that the notice is about. It ignores other notices. If notices may have been missed,
+// call MarkStale.
 func (c *PathCache) Notify(n *Notice) {
 	if gid, ok := n.SubjectGID(); ok {
 		c.Invalidate(PathMatch{DGID: gid})
 	}
 }
 
-// SATimedOut says that someone's request to the SA went unanswered. The cache holds back its background queries for
-// a while, and keeps the paths that it would have dropped for their age.
+// SATimedOut tells the cache that some other request to the SA went unanswered. The cache pauses its background queries
+// for a while. It also keeps the paths that it would have dropped for their age.
 func (c *PathCache) SATimedOut() {
 	c.mu.Lock()
 	defer c.mu.Unlock()

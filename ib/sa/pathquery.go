@@ -10,30 +10,30 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/mad"
 )
 
-// A PathQuery is the whole of a question about a path. Queries that differ in any field but StaleAfter and MaxAge
-// have separate cache entries.
+// A PathQuery describes the path that [PathCache.Resolve] is to find. Queries have separate cache entries if they
+// differ in any field but StaleAfter and MaxAge.
 type PathQuery struct {
 	// DGID or DLID is the destination. Exactly one must be set.
 	DGID mad.GID
 	DLID mad.LID
-	// SGID is the source, for a port with several GIDs. Zero stands for the first.
+	// SGID is the source, for a port with several GIDs. The default is the port's first GID.
 	SGID mad.GID
-	// PKey goes to the SA as it is, membership bit included. Zero stands for mad.DefaultPKey.
+	// PKey is sent to the SA unchanged, with its membership bit. The default is mad.DefaultPKey.
 	PKey mad.PKey
-	// ServiceID, unless zero, goes to an SA that has QoS on. With QoS off no path depends on it, so queries that
-	// differ only here share an entry.
+	// ServiceID, unless zero, is sent to an SA that has QoS on. With QoS off it is ignored, and queries that differ
+	// only in ServiceID share a cache entry.
 	ServiceID uint64
-	// TClass and QoSClass go to the SA if they are not zero, or if HasTClass or HasQoSClass says that zero is meant.
+	// TClass and QoSClass are sent to the SA if they are not zero. To ask for a zero, set HasTClass or HasQoSClass.
 	TClass                 uint8
 	QoSClass               uint16
 	HasTClass, HasQoSClass bool
 	// OneWay accepts a path that is not reversible.
 	OneWay bool
-	// StaleAfter, if above zero, makes a cached path count as stale if the SA gave it longer ago. Resolve then asks the SA
-	// again, and returns the old path only if there is no answer.
+	// StaleAfter, if above zero, is the age at which a cached path counts as stale for this query. Resolve then asks
+	// the SA again, and returns the old path only if the SA does not answer. By default only the cache's TTL applies.
 	StaleAfter time.Duration
-	// MaxAge is like StaleAfter, but the old path is never returned. It suits a caller that will not notice, or cannot
-	// report, that a path has stopped working.
+	// MaxAge is like StaleAfter, but Resolve never returns a path that is older. Use it if your program would not
+	// notice, or could not report, that a path has stopped working.
 	MaxAge time.Duration
 }
 
@@ -65,12 +65,14 @@ func (q *PathQuery) check() error {
 	return nil
 }
 
-// Resolve returns the path that q asks for. It differs from ByGID in what it does with a stale path: it asks the SA
-// again first. If the SA gives no answer before ctx's deadline, or none at all, Resolve returns a path that is merely
-// old. It never returns a path that MarkStale or Recheck has put in doubt. Give ctx a deadline that the caller can afford.
+// Resolve returns the path that q asks for. Unlike ByGID, it asks the SA again before it returns a stale path. Give ctx
+// a deadline that you can afford to wait for.
 //
-// A hit takes a lock, allocates nothing and does not look at ctx. With a ctx that is cancelled already, Resolve sends
-// nothing, and fails with context.Canceled wherever it would have had to ask.
+// If the SA does not answer in time, Resolve returns the stale path. The exceptions are a path that MarkStale or
+// Recheck has put in doubt, and a path older than q.MaxAge. For those Resolve returns an error.
+//
+// A hit takes a lock, allocates nothing and ignores ctx. To look only in the cache, pass a ctx that is already
+// cancelled. Resolve then sends nothing, and fails with context.Canceled if it would have had to ask.
 func (c *PathCache) Resolve(ctx context.Context, q PathQuery) (PathRecord, error) {
 	key := q.key()
 	if err := q.check(); err != nil {

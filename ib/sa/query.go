@@ -9,20 +9,22 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/mad"
 )
 
-// Get finds the one record that matches rec, and replaces *rec with it. The fields that count are those that are not
-// zero, and those that zeroes point at. After an error *rec is as it was.
+// Get finds the one record that matches rec, and replaces *rec with it. After an error *rec is unchanged.
+//
+// The query matches on the fields of rec that are not zero. To match on a field that is zero, pass a pointer to that
+// field in zeroes.
 func (c *Client) Get(ctx context.Context, rec Record, zeroes ...any) error {
 	return c.one(ctx, mad.MethodGet, rec, zeroes)
 }
 
-// Set creates or changes a record, and replaces *rec with the SA's version. Fields count as for Get. A Set that timed
-// out or was cancelled may have been carried out.
+// Set creates or changes a record, and replaces *rec with the SA's version. It chooses the fields to send as
+// [Client.Get] does. A Set that timed out or was cancelled may still have been carried out.
 func (c *Client) Set(ctx context.Context, rec Record, zeroes ...any) error {
 	return c.one(ctx, mad.MethodSet, rec, zeroes)
 }
 
-// Delete removes a record, and replaces *rec with the SA's answer. Fields count as for Get. It removes the record for
-// every program on the port, whoever made it.
+// Delete removes a record, and replaces *rec with the SA's answer. It chooses the fields to send as [Client.Get] does.
+// The record is removed for every program on the port, whichever program made it.
 func (c *Client) Delete(ctx context.Context, rec Record, zeroes ...any) error {
 	return c.one(ctx, mad.MethodDelete, rec, zeroes)
 }
@@ -39,11 +41,11 @@ func (c *Client) one(ctx context.Context, method mad.Method, rec Record, zeroes 
 	return nil
 }
 
-// GetTable yields the records that match filter, whose fields count as for Client.Get. A nil filter matches all, and
-// no match is an empty sequence.
+// GetTable yields the records that match filter. It chooses the fields to match as [Client.Get] does. A nil filter
+// matches every record. If nothing matches, the sequence is empty.
 //
-// Each loop over the sequence makes one request, and the whole table arrives before its first record is yielded. So a
-// loop sees either all the records, or one error and none of them.
+// Each loop over the sequence makes one request, and the whole table arrives before the first record is yielded. A loop
+// therefore sees either all the records, or a single error.
 func GetTable[R any, P interface {
 	*R
 	Record

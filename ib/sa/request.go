@@ -21,12 +21,13 @@ type Request struct {
 	Mask uint64
 	// Data is the record, of at most 200 bytes.
 	Data []byte
-	// Attempts is the most copies to send. 0 stands for the client's setting. If it is set, the Client sends
-	// nothing else to learn why there is no reply, and so takes all silence for ErrNoSA.
+	// Attempts is the most times that the request is sent. The default is the Client's setting. If Attempts is set, the
+	// Client does not check why there is no reply, and reports all silence as ErrNoSA.
 	Attempts int
-	// Urgent is [mad.Request.Urgent].
+	// Urgent sends the request at once, even if the window is full. See [mad.Request.Urgent].
 	Urgent bool
-	// Pacer is [mad.Request.Pacer]. As with Attempts, the Client then sends nothing else to learn why there is no reply.
+	// Pacer, if set, times the request's copies. See [mad.Request.Pacer]. As with Attempts, the Client then does not
+	// check why there is no reply.
 	Pacer mad.Pacer
 	// BeforeSend, if set, is called just before each copy is sent. An error from it ends the call.
 	BeforeSend func() error
@@ -34,23 +35,23 @@ type Request struct {
 
 // A Reply is the SA's answer to a Request.
 type Reply struct {
-	// Data is the records, a whole number of them. Its capacity is reused. With a refusal it is whatever the SA sent
-	// after its header, and with other errors it is empty.
+	// Data holds the records, and its capacity is reused. After a refusal it holds whatever the SA sent after its
+	// header. After any other error it is empty.
 	Data []byte
-	// RecordSize is the distance from one record to the next. It is 0 for an empty table. Unless the reply is a table
-	// it is the length of Data, which holds one record and its padding.
+	// RecordSize is the distance in bytes from one record to the next, or 0 for an empty table. If the reply is not a
+	// table, Data holds one record with its padding, and RecordSize is the length of Data.
 	RecordSize int
-	// Sent counts the copies of the request that were sent, even if the call failed. Unanswered counts those that had
-	// no reply by the end of the call, and that the SA may yet carry out.
+	// Sent counts the copies of the request that were sent, even if the call failed. Unanswered counts the copies that
+	// had no reply by the end of the call. The SA may still carry those out.
 	Sent, Unanswered int
-	// RoundTrip is how long the copy that was answered had been under way.
+	// RoundTrip is the time from sending the copy that was answered to its reply.
 	RoundTrip time.Duration
 }
 
 var errNilRecord = errors.New("the record is nil")
 
-// NewRequest encodes rec and its component mask: the fields that are not zero, and those that zeroes point at.
-// See Selector for how an MTU, Rate or PacketLifeTime is asked for. It does not change rec.
+// NewRequest encodes rec and its component mask, and leaves rec unchanged. The mask has the fields that are not zero,
+// and the fields that zeroes point at. [Selector] says how to ask for an MTU, Rate or PacketLifeTime.
 func NewRequest(method mad.Method, rec Record, zeroes ...any) (Request, error) {
 	if isNil(rec) {
 		return Request{}, errNilRecord

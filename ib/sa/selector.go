@@ -6,13 +6,13 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/mad"
 )
 
-// A Selector says how a request's MTU, Rate or PacketLifeTime is to be met.
+// A Selector says how the SA is to compare a request's MTU, Rate or PacketLifeTime.
 //
-// Where a value is set and its selector is left zero, NewRequest and the Client's typed calls ask for Exactly. To ask
-// for GreaterThan, point at the selector as at any zero that is meant.
+// If you set such a value and leave its selector zero, NewRequest, Get, Set, Delete and GetTable ask for Exactly.
+// GreaterThan is zero, so to ask for it, also pass a pointer to the selector field.
 type Selector uint8
 
-// Best is the largest MTU or rate, or the shortest lifetime, whatever the value beside it.
+// Best asks for the largest MTU or rate, or the shortest lifetime. The SA then ignores the value.
 const (
 	GreaterThan Selector = iota
 	LessThan
@@ -28,7 +28,7 @@ func (s Selector) String() string {
 	return [...]string{"GreaterThan", "LessThan", "Exactly", "Best"}[s]
 }
 
-// An MTU is the wire code of a largest payload.
+// An MTU is the wire code for a packet's largest payload.
 type MTU = mad.MTU
 
 // The MTUs, by their length in bytes.
