@@ -31,5 +31,6 @@ type ClassPortInfo struct {
 	TrapQKey uint32 `mad:"hex"`
 }
 
-// Mask returns 0, since the SA selects nothing by this attribute's fields. It lets an SA client Get the attribute.
+// Mask returns 0, because the SA does not match on this attribute's fields. The method lets sa.Client.Get take a
+// ClassPortInfo.
 func (r *ClassPortInfo) Mask(...any) (uint64, error) { return 0, nil }

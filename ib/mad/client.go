@@ -12,22 +12,24 @@ import (
 
 // ClientConfig tunes a Client. The zero value suits an SA shared by thousands of nodes.
 type ClientConfig struct {
-	// Window is the most requests in flight to one destination; 16 by default. The Client starts with one, and uses
-	// more while the destination answers quickly.
+	// Window is the most requests in flight to one destination. The default is 16. The Client starts with one request,
+	// and allows more while the destination answers quickly.
 	Window int
-	// Attempts is the most sends of one request, not counting those that were redirected. By default a request is
-	// sent again until 12 times Timeout has passed, or longer if measured round trips are that slow.
+	// Attempts is the most times that one request is sent. Sends that were redirected do not count. By default the
+	// Client resends until 12 times Timeout has passed, or for longer if the destination is known to be that slow.
 	Attempts int
-	// Timeout is the first wait for a reply, before any round trip is known; 1 s by default. Later waits follow the
-	// measured round trips, from a quarter of Timeout up.
+	// Timeout is how long to wait for a reply while no round trip has been measured. The default is 1 s, and a value
+	// above an hour counts as an hour. Later waits follow the measured round trips, and are at least a quarter of
+	// Timeout.
 	Timeout time.Duration
-	// Fixed turns congestion control off: every wait is exactly Timeout, and the window is always Window.
-	// Many such clients can overload an SA.
+	// Fixed turns congestion control off. Every wait is then exactly Timeout, and the window is always Window. Many
+	// such clients can overload an SA.
 	Fixed bool
 
-	// Resolve finds the route to a redirection target that is named by GID alone. It may use this Client.
+	// Resolve finds the address of a redirection target that is named by GID alone. It may call this Client. Without
+	// it, a request that gets such a redirection fails.
 	Resolve func(ctx context.Context, gid GID, pkey PKey) (Addr, error)
-	// ManualRedirects makes Do return a *RedirectError instead of following it.
+	// ManualRedirects makes Do return a [*RedirectError]. By default Do follows a redirection.
 	ManualRedirects bool
 }
 
@@ -41,12 +43,13 @@ type Request struct {
 	// Payload is the attribute, which the Client puts after the headers of the class. It may be longer than one MAD if
 	// the class HasRMPP.
 	Payload []byte
-	// Data is all that follows the common header, for a caller that writes the headers of the class itself. Beside a
-	// Payload it has only those headers. Do refuses with ErrMalformed what the RMPP header or the OUI would overwrite.
+	// Data is everything after the common header. Set it only if you write the headers of the class yourself. If
+	// Payload is set too, Data holds only those headers. Do fails with ErrMalformed if the RMPP header or the OUI would
+	// overwrite bytes that you have set.
 	Data []byte
-	// Attempts, unless 0, replaces the Client's.
+	// Attempts, unless 0, overrides [ClientConfig.Attempts] for this request.
 	Attempts int
-	// Urgent sends the request at once, outside the destination's window. The caller must keep such requests few.
+	// Urgent sends the request at once, even if the destination's window is full. Keep such requests few.
 	Urgent bool
 	// Pacer, if set, decides when each copy is sent and when to give up. The request is then Urgent, and Attempts is ignored.
 	Pacer Pacer
@@ -59,13 +62,14 @@ type Request struct {
 type Reply struct {
 	Header
 	From Addr
-	// Data is all that follows the common header, and [Reply.Payload] finds the attribute in it. Its capacity is reused.
+	// Data is everything after the common header, and its capacity is reused. [Reply.Payload] returns the attribute in
+	// it.
 	Data []byte
-	// Sent counts the copies of the request that were sent. It is set also when Do fails.
+	// Sent counts the copies of the request that were sent. It is set even when Do fails.
 	Sent int
-	// Unanswered counts those that had no reply when Do returned, and so may yet be carried out.
+	// Unanswered counts the copies that had no reply when Do returned. The peer may still carry those out.
 	Unanswered int
-	// RoundTrip is how long the copy that was answered had been under way.
+	// RoundTrip is the time from sending the copy that was answered to its reply.
 	RoundTrip time.Duration
 }
 
@@ -79,10 +83,10 @@ type ClientStats struct {
 	Ignored   uint64 // MADs that no call wanted: late, repeated, or not what was asked for
 }
 
-// A Client sends the requests of one class and matches replies to them. It resends, keeps its load to what each
-// destination can bear, and follows redirections. It is safe for concurrent use.
+// A Client sends the requests of one class, and matches replies to them. It resends unanswered requests, slows down for
+// a busy destination, and follows redirections. It is safe for concurrent use.
 //
-// A Client runs no goroutine: the callers of Do take turns to receive for all.
+// A Client starts no goroutine. The goroutines that are waiting in Do take turns to receive.
 type Client struct {
 	agent Agent
 	cfg   ClientConfig
@@ -111,7 +115,8 @@ type Client struct {
 // A link gives a Transport an identity, so that the failure of an old one is not blamed on its successor.
 type link struct{ Transport }
 
-// NewClient returns a Client that owns t, which was registered as a. Settings of 0 or less take their defaults.
+// NewClient returns a Client that sends through t, and closes t when it is closed. Pass the Agent with which t was
+// registered. Settings of 0 or less take their defaults.
 func NewClient(t Transport, a Agent, cfg ClientConfig) *Client {
 	cfg.Window = cmp.Or(max(cfg.Window, 0), defaultWindow)
 	cfg.Attempts = max(cfg.Attempts, 0)
@@ -124,8 +129,8 @@ func NewClient(t Transport, a Agent, cfg ClientConfig) *Client {
 	}
 }
 
-// Dial registers a on p and returns its Client. When the Transport fails for good, as on ErrPortGone, the calls under
-// way fail and the next call registers anew. Closing the Client leaves p open.
+// Dial registers the Agent on p, and returns a Client for it. If the Transport fails for good, as when the device is
+// removed, the calls under way fail and the next call registers again. Closing the Client leaves p open.
 func Dial(p Port, a Agent, cfg ClientConfig) (*Client, error) {
 	t, err := p.Register(a)
 	if err != nil {
@@ -136,11 +141,11 @@ func Dial(p Port, a Agent, cfg ClientConfig) (*Client, error) {
 	return c, nil
 }
 
-// Do sends req and waits for its reply. Errors are of type *OpError. A status other than zero is an error that matches
-// it under errors.Is, and reply is filled all the same. With no reply the error matches ErrTimeout.
+// Do sends req and waits for its reply. Errors are of type [*OpError]. If the reply's status is not zero, the error
+// matches that [Status] and reply is still filled in. If there is no reply, the error matches [ErrTimeout].
 //
-// Each copy of a request has its own TID and a reply to any of them ends the call, so a peer may carry a request out
-// more than once. Set Attempts to 1 where that would do harm.
+// Do resends an unanswered request with a new TID, so a peer may carry the request out more than once. Set Attempts to
+// 1 where that would do harm.
 func (c *Client) Do(ctx context.Context, req *Request, reply *Reply) error {
 	err := c.do(ctx, req, reply)
 	if err == nil {
@@ -179,11 +184,12 @@ func (c *Client) do(ctx context.Context, req *Request, reply *Reply) error {
 	return err
 }
 
-// Reset tells the Client that its peers have changed, as when another SM takes over. It forgets round-trip times,
-// back-off and redirections. Calls under way stop backing off, and return to the address that they were given.
+// Reset tells the Client that its peers have changed, as when another SM takes over. The Client forgets its round-trip
+// times, back-off and redirections. Calls under way stop backing off, and go back to their original address.
 //
-// If requests to the old SA may still wait in the kernel, a dialled Client registers its agent anew, which frees their places.
-// NVIDIA's driver has 16 places for a whole port, and the kernel's own queries need them as soon as the new SM is up.
+// If unanswered requests to the old SA may still be pending in the kernel, a Client from [Dial] also registers its
+// agent again, which cancels them. NVIDIA's driver allows a whole port only 16 pending SA requests, so they would hold
+// up the kernel's own queries to the new SM.
 func (c *Client) Reset() {
 	c.mu.Lock()
 	defer c.mu.Unlock()

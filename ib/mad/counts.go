@@ -36,7 +36,8 @@ const (
 	PortXmitWait
 	QP1Dropped
 
-	// These give the causes of receive errors and of discards, and are read only for SweepOptions.Details.
+	// The counters from here on give the causes of receive errors and of discards. Sweep reads them only with
+	// SweepOptions.Details.
 	PortLocalPhysicalErrors
 	PortMalformedPacketErrors
 	PortBufferOverrunErrors
@@ -70,12 +71,12 @@ func (c Counter) String() string {
 	return counterNames[c]
 }
 
-// IsError reports whether c counts something that went wrong. Traffic does not, and nor does waiting to send.
+// IsError reports whether c counts errors. It is false for the traffic counters and for PortXmitWait.
 func (c Counter) IsError() bool {
 	return c >= SymbolErrorCounter && c < numCounters && c != PortXmitWait
 }
 
-// A Count is what one counter read. The zero value is a counter that the node lacks, or that was not read.
+// A Count is the value of one counter. The zero Count means that the node lacks the counter, or that it was not read.
 type Count struct {
 	value uint64
 	bits  uint8
@@ -117,8 +118,8 @@ func (c Counts) Get(counter Counter) Count {
 	return Count{c.values[counter], c.bits[counter]}
 }
 
-// Set stores the value of a counter that is so many bits wide. A value that does not fit saturates it, and a width of
-// 0 removes it.
+// Set stores a counter's value and its width in bits. A value that does not fit saturates the counter. A width of 0
+// removes the counter.
 func (c *Counts) Set(counter Counter, value uint64, bits int) {
 	if counter < numCounters {
 		width := uint8(min(max(bits, 0), 64))

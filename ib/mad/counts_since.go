@@ -1,9 +1,10 @@
 package mad
 
-// Since returns what each counter has counted since an earlier reading of the same port.
+// Since returns how much each counter has grown since an earlier reading of the same port.
 //
-// A counter that either reading lacks is absent. A counter that has stopped at its largest value stays Saturated,
-// because what it missed is unknown. A counter that has gone down was reset meanwhile, and gives its count since then.
+// A counter that either reading lacks is absent from the result. A counter that has stopped at its largest value stays
+// Saturated, because its true growth is unknown. A counter that has gone down was reset meanwhile, so the result is its
+// count since the reset.
 func (c Counts) Since(earlier Counts) (counted Counts) {
 	for counter, now := range c.All() {
 		before, present := earlier.Get(counter).Value()

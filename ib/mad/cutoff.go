@@ -7,13 +7,15 @@ import (
 	"slices"
 )
 
-// ErrLimitedMember is a local port that is only a limited member of a partition. It reaches the full members, such as
-// the SA, but no other limited member, and not itself. The SA does not show it the ports that it cannot reach.
+// ErrLimitedMember means that the local port is only a limited member of a partition. Such a port reaches the full
+// members, such as the SA. It cannot reach other limited members, or itself, and the SA hides those ports from it.
 var ErrLimitedMember = errors.New("the port is only a limited member")
 
-// WhyCutOff returns what a local port itself knows against reaching others in a partition, or nil. It sends no MAD, so
-// ask it before blaming a silence or a missing record on the far end. The error matches [ErrPortDown] if the port is not
-// active, and [ErrLimitedMember] if it reaches only some ports. A P_Key of 0 stands for DefaultPKey.
+// WhyCutOff reports whether the local port's own state keeps it from reaching other ports in a partition. It returns
+// nil if not. It sends no MAD. Call it before you blame a remote port for a time-out or a missing record.
+//
+// The error matches [ErrPortDown] if the port is not active, and [ErrLimitedMember] if the port is a limited member. A
+// port outside the partition gives an error too. A pkey of 0 stands for DefaultPKey.
 func WhyCutOff(p Port, pkey PKey) error { return whyCutOff(p, p.PKeys, pkey) }
 
 func whyCutOff(p Port, readKeys func() ([]PKey, error), pkey PKey) error {

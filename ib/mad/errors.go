@@ -4,19 +4,19 @@ import "errors"
 
 // Causes that callers can test for with errors.Is.
 var (
-	// ErrClosed is the use of something after its Close.
+	// ErrClosed means that something was used after its Close.
 	ErrClosed = errors.New("already closed")
-	// ErrTimeout is a request that got no reply. It may have been carried out all the same.
+	// ErrTimeout means that a request got no reply. The peer may still have carried it out.
 	ErrTimeout = errors.New("no reply")
-	// ErrPortDown is a port that cannot send to the SA: it has no link, or no SM has made it active.
+	// ErrPortDown means that the port is not active. Either it has no link, or no SM has configured it.
 	ErrPortDown = errors.New("the port is not active")
-	// ErrPortGone is a device that was unplugged, reset or unloaded.
+	// ErrPortGone means that the device was unplugged or reset, or that its driver was unloaded.
 	ErrPortGone = errors.New("the device was removed")
-	// ErrMethodInUse is a method that another agent on the port already receives.
+	// ErrMethodInUse means that another agent on the port already receives the method.
 	ErrMethodInUse = errors.New("another program on this port already receives that method")
-	// ErrMalformed is bytes that are not the MAD or attribute that they should be.
+	// ErrMalformed means that some bytes are not a valid MAD or attribute.
 	ErrMalformed = errors.New("malformed MAD")
-	// ErrRedirectLoop is a chain of redirections that comes back on itself or does not end.
+	// ErrRedirectLoop means that a chain of redirections comes back on itself or does not end.
 	ErrRedirectLoop = errors.New("the redirections form a loop")
 )
 
@@ -41,8 +41,8 @@ func (e *OpError) MarshalText() ([]byte, error) { return []byte(e.Error()), nil 
 // Unwrap returns the cause.
 func (e *OpError) Unwrap() error { return e.Err }
 
-// Cause returns err without the OpErrors at its head, for a caller that names the operation and port itself.
-// An OpError inside an error of another type stays, so the result matches every cause that err does.
+// Cause strips the outer OpErrors from err. Use it when your own message names the operation and the port. It does not
+// look inside errors of other types, so the result matches every cause that err matches.
 func Cause(err error) error {
 	for {
 		op, ok := err.(*OpError) //nolint:errorlint // only the outermost layer can be taken off

@@ -11,7 +11,7 @@ import (
 
 // A Field is one field of a record, for programs that show records of any kind.
 type Field struct {
-	// Name is the Go field's, such as "MLID" or "NodeInfo.PortGUID".
+	// Name is the name of the Go field, such as "MLID" or "NodeInfo.PortGUID".
 	Name string
 	// Value is a copy of the field, with the field's type.
 	Value any
@@ -23,7 +23,7 @@ type Field struct {
 	Secret bool
 }
 
-// String returns the value in words that are safe for a terminal. A secret that is not zero reads "(hidden)": clear
+// String returns the value as text that is safe for a terminal. A secret that is not zero is shown as "(hidden)". Clear
 // Secret to see it.
 func (f Field) String() string {
 	v := reflect.ValueOf(f.Value)

@@ -124,7 +124,7 @@ type Header struct {
 	Method        Method
 	Status        Status
 	ClassSpecific uint16
-	// TID pairs a reply with its request. The kernel owns the top 32 bits of a request's.
+	// TID pairs a reply with its request. The kernel overwrites the top 32 bits of a request's TID.
 	TID     uint64
 	Attr    AttrID
 	AttrMod uint32
@@ -160,8 +160,8 @@ func (h *Header) Decode(b []byte) error {
 	return nil
 }
 
-// Err returns the status of a reply as an error, or nil if it reports success. The direction bit of a directed-route
-// SMP, which shares the status word, is left out.
+// Err returns the status of a reply as an error, or nil if the reply reports success. It ignores the direction bit,
+// which a directed-route SMP keeps in its status word.
 func (h *Header) Err() error {
 	if s := h.status(); s != 0 {
 		return s

@@ -2,8 +2,8 @@ package mad
 
 import "fmt"
 
-// WhyInactive returns nil for a port that can reach an SM. Otherwise its error matches [ErrPortDown], and names the
-// likely cause and then, after a semicolon, what to do.
+// WhyInactive returns nil for a port that can reach an SM. Otherwise the error matches [ErrPortDown]. Its text gives
+// the likely cause, a semicolon, and what to do.
 func (a PortAttr) WhyInactive() error {
 	why := "it has no link; check the cable and the switch"
 	switch {

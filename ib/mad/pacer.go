@@ -5,21 +5,22 @@ import (
 	"time"
 )
 
-// A Pacer times the copies of a request in place of the Client's congestion control. It is for a caller that knows more
-// of the peer than round trips show. Madrigal's agent uses one, since OpenSM queues Sets apart from queries.
+// A Pacer decides when a request is sent and resent, instead of the Client's congestion control. Most programs need
+// none. It is for a caller that knows more about the peer than round trips show.
 //
-// It is called before the first copy, and again each time that the Wait of its last Turn passes without a reply. sent is
-// the number of copies so far. An error ends the call with that error.
+// The Client calls the Pacer before the first send. It calls it again whenever the last Turn's Wait has passed without
+// a reply. sent is the number of copies sent so far. If the Pacer returns an error, Do ends with that error.
 type Pacer func(sent int) (Turn, error)
 
 // A Turn is one decision of a [Pacer].
 type Turn struct {
-	// Send says whether to send a copy now. The first Turn of a request always does.
+	// Send says whether to send a copy now. The first Turn of a request always sends.
 	Send bool
 	// Wait is the time until the next Turn.
 	Wait time.Duration
-	// Listen is how long a reply to this copy is of use. The kernel has few places for requests to the SA, so only four
-	// copies at a time are listened for beyond their Wait.
+	// Listen is how long a reply to this copy is still accepted. The kernel allows few pending requests in some
+	// classes. So the Client listens beyond Wait for at most 4 SA requests at a time, or 32 CM or subnet management
+	// requests.
 	Listen time.Duration
 }
 

@@ -13,8 +13,12 @@ const maxTextLen = 128
 
 const byteGUIDLen = len("00:02:c9:03:00:a1:b2:c3")
 
-// ParseGID reads a GID in either case, ignoring space around it. It takes the IPv6 forms, short or full, with or without
-// brackets; 32 hex digits, with or without "0x"; 16 bytes joined by ':' or '-'; and "0xPREFIX:0xGUID".
+// ParseGID reads a GID. It ignores case and surrounding space, and accepts these forms:
+//
+//   - an IPv6 address, short or full, with or without brackets;
+//   - 32 hex digits, with or without "0x";
+//   - 16 bytes joined by ':' or '-';
+//   - "0xPREFIX:0xGUID".
 func ParseGID(s string) (GID, error) {
 	s = trim(s)
 	if g, ok := scanGID(s); ok {
@@ -42,8 +46,11 @@ func MustParseGID(s string) GID {
 	return g
 }
 
-// ParseGUID reads a GUID in either case, ignoring space around it. It takes "0x" and up to 16 hex digits; exactly 16
-// without "0x"; and 4 words or 8 bytes joined by ':' or '-'.
+// ParseGUID reads a GUID. It ignores case and surrounding space, and accepts these forms:
+//
+//   - "0x" and up to 16 hex digits;
+//   - exactly 16 hex digits;
+//   - 4 words or 8 bytes joined by ':' or '-'.
 func ParseGUID(s string) (GUID, error) {
 	s = trim(s)
 	if guid, ok := scanGUID(s); ok {
@@ -58,16 +65,16 @@ func ParseGUID(s string) (GUID, error) {
 	return 0, errText("GUID", s, "want a form such as 0x0002c90300a1b2c3 or 0002:c903:00a1:b2c3")
 }
 
-// ParseLID reads a LID, ignoring space around it. It is decimal unless it has "0x" or a hex letter. Digits after a
-// leading zero, as in 0012, are refused as ambiguous where the base matters.
+// ParseLID reads a LID, ignoring surrounding space. The number is decimal unless it has "0x" or a hex letter. A number
+// with a leading zero, such as 0012, is refused if it would differ between hex and decimal.
 func ParseLID(s string) (LID, error) {
 	s = trim(s)
 	v, err := parse16("LID", s, strings.HasPrefix(s, "0"))
 	return LID(v), err
 }
 
-// ParsePKey reads a P_Key, ignoring space around it. It is hex if it has "0x" or a hex letter, and decimal if it has five
-// digits. Other digits, as in 8001, are refused as ambiguous where the base matters.
+// ParsePKey reads a P_Key, ignoring surrounding space. The number is hex if it has "0x" or a hex letter, and decimal if
+// it has five digits. Any other number, such as 8001, is refused if it would differ between hex and decimal.
 func ParsePKey(s string) (PKey, error) {
 	s = trim(s)
 	v, err := parse16("P_Key", s, len(s) <= 4 || s[0] == '0')

@@ -5,7 +5,7 @@ import (
 	"fmt"
 )
 
-// MaxMessage is the length in bytes, headers included, of the longest message of several MADs.
+// MaxMessage is the length in bytes of the longest RMPP message, headers included.
 const MaxMessage = 64 << 20
 
 // In the classes that have RMPP, its header follows the common header. These offsets count from the RMPP header's start.
@@ -18,7 +18,8 @@ const (
 )
 
 // HasRMPP reports whether a message of class c may be longer than one MAD. Linux splits and joins such messages with
-// RMPP, the reliable multi-packet protocol, and owns the 12 bytes after the common header in every MAD of these classes.
+// RMPP, the reliable multi-packet protocol. In every MAD of such a class, the 12 bytes after the common header are
+// reserved for RMPP.
 func (c Class) HasRMPP() bool {
 	return c == ClassSA || c == classDevMgt || c == classDevAdm || c == classBIS || c.HasOUI()
 }

@@ -11,7 +11,8 @@ import (
 	"github.com/madrigal-ib/madrigal/internal/recent"
 )
 
-// A PerfClient reads port counters from any node. Only Reset clears any. It is safe for concurrent use.
+// A PerfClient reads port counters from any node. Reading leaves the counters as they are, and only Reset clears them.
+// It is safe for concurrent use.
 type PerfClient struct {
 	getter getter
 	keys   func() ([]PKey, error) // the local port's, as of the last second
@@ -24,32 +25,32 @@ const maxSilentNodes = 512
 // A PerfTarget is a port whose counters are wanted.
 type PerfTarget struct {
 	LID LID
-	// Port is the number on the node: from 1, or 0 for a switch's management port. 255 asks for the sum of all, which
-	// not every node can give.
+	// Port is the port's number on its node. Numbers start at 1, and 0 is a switch's management port. 255 asks for the
+	// sum over all ports, which not every node can give.
 	Port uint8
-	// SL and PKey are as in Addr. Their zeros suit most subnets.
+	// SL and PKey are as in [Addr]. Zero suits most subnets.
 	SL   uint8
 	PKey PKey
-	// GUID is that of the port that has the LID. Where the local port has GRHRequired, as virtual functions do, the
-	// client makes a GID of it. Elsewhere it is not used, so give it whenever it is known.
+	// GUID is the GUID of the port that has the LID. Set it whenever you know it. It is needed if the local port has
+	// GRHRequired, as virtual functions do, and is ignored otherwise.
 	GUID GUID
-	// GID, unless zero, is the target's, and puts a GRH on the requests whether the local port needs one or not.
+	// GID, unless zero, is the target's GID. The requests then carry a GRH, whether or not the local port needs it.
 	GID GID
-	// SharedLID says that another port has the LID too. Nobody can tell which of the two would answer, so nothing is
-	// sent, and the error matches ErrSharedLID.
+	// SharedLID says that another port has the same LID, so either port might answer. The client then sends nothing,
+	// and the error matches ErrSharedLID.
 	SharedLID bool
 }
 
-// ErrSharedLID is a port whose counters are unknown, because its LID may lead to another port.
+// ErrSharedLID means that a port's counters were not read, because another port has the same LID.
 var ErrSharedLID = errors.New("another port has the same LID")
 
-// A Reading is one target's counters, or why there are none.
+// A Reading holds one target's counters, or the error that kept them from being read.
 type Reading[C any] struct {
 	Target   PerfTarget
 	Counters C
 	Err      error
-	// Incomplete is set if Counters lacks some that the node may have, because the request for those failed. The counters
-	// that are there are valid.
+	// Incomplete is the error of a request for optional counters. Those counters are then missing from Counters, and
+	// the rest are valid.
 	Incomplete error
 }
 
@@ -62,7 +63,8 @@ func DialPerf(p Port, cfg ClientConfig) (*PerfClient, error) {
 	return &PerfClient{getter: g, keys: recent.Values(p.PKeys)}, nil
 }
 
-// ClassPortInfo returns the capabilities of the target's node, which say what PortCountersExtended holds there.
+// ClassPortInfo returns the capabilities of the target's node. They say which fields of [PortCountersExtended] the node
+// fills in.
 func (c *PerfClient) ClassPortInfo(ctx context.Context, t PerfTarget) (info ClassPortInfo, err error) {
 	err = c.get(ctx, "ClassPortInfo", t, &info)
 	return info, err
@@ -75,7 +77,7 @@ func (c *PerfClient) Counters(ctx context.Context, t PerfTarget) (PortCounters, 
 	return counters, err
 }
 
-// ExtendedCounters reads the 64-bit counters. Where a node has none, the error matches StatusUnsupportedAttr.
+// ExtendedCounters reads the 64-bit counters. If the node has none, the error matches StatusUnsupportedAttr.
 func (c *PerfClient) ExtendedCounters(ctx context.Context, t PerfTarget) (PortCountersExtended, error) {
 	counters := PortCountersExtended{PortSelect: t.Port}
 	err := c.get(ctx, "PortCountersExtended", t, &counters)

@@ -41,8 +41,8 @@ type PortCounters struct {
 
 // PortCountersExtended is a port's 64-bit counters. Data is counted in units of 4 bytes.
 //
-// The unicast and multicast counters mean something only if the agent's ClassPortInfo has bit 9 of CapabilityMask,
-// and those from SymbolErrorCounter on only if it has bit 1 of CapabilityMask2.
+// The unicast and multicast counters are valid only if the node's ClassPortInfo has bit 9 of CapabilityMask. The
+// counters from SymbolErrorCounter on are valid only if it has bit 1 of CapabilityMask2.
 //
 //madgen:record size=184 attr=AttrPortCountersExtended
 type PortCountersExtended struct {

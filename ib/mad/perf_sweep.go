@@ -10,16 +10,19 @@ import (
 
 // SweepOptions says what Sweep reads besides the usual counters.
 type SweepOptions struct {
-	// Details reads the causes of receive errors and of discards, for up to two more requests a port.
+	// Details also reads the causes of receive errors and of discards. That costs up to two more requests for each
+	// port.
 	Details bool
 }
 
-// Sweep reads the counters of many ports, each counter at the greatest width that its node keeps. It yields exactly
-// one Reading for each target, in their order, even after ctx has ended. Leaving the loop stops the requests.
+// Sweep reads the counters of many ports, each counter at the greatest width that its node keeps. It yields exactly one
+// Reading for each target, in their order, even after ctx has ended. Leaving the loop stops the requests.
 //
-// It has as many requests in flight as the client's window allows, and asks each node one thing at a time. Silent nodes
-// wait outside the window, up to 512 of them at once. After a node's first silence its other ports fail unasked, so a
-// dead switch costs one time-out. A node that is silent only about optional counters gives an Incomplete reading.
+// Sweep has as many requests in flight as the client's window allows, but only one for each node. Up to 512 nodes that
+// are slow to answer do not count against the window, so they delay no other node.
+//
+// Once a node has timed out, Sweep fails its remaining ports without asking. A dead switch therefore costs one
+// time-out. If only a request for optional counters times out, the Reading is Incomplete.
 func (c *PerfClient) Sweep(ctx context.Context, targets []PerfTarget, opts SweepOptions) iter.Seq[Reading[Counts]] {
 	nodes := groupByNode(targets)
 	return func(yield func(Reading[Counts]) bool) {
@@ -33,8 +36,8 @@ func (c *PerfClient) Sweep(ctx context.Context, targets []PerfTarget, opts Sweep
 	}
 }
 
-// Reset sets all of a port's counters to zero, for every program that reads them. What was counted since the last
-// reading is lost. After an error some may have been reset.
+// Reset sets all of a port's counters to zero. This affects every program that reads them, and each loses what was
+// counted since its last reading. After an error, some counters may have been reset.
 func (c *PerfClient) Reset(ctx context.Context, t PerfTarget) error {
 	t = t.addressed(c.getter.port.Attr)
 	node := perfNode{client: c}

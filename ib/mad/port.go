@@ -7,20 +7,22 @@ import (
 
 // A Port is one port of an adapter, real or simulated. It is safe for concurrent use.
 //
-// A Port stands for its GUID. While the device is unplugged its methods return ErrPortGone, and once the device is
-// back they work again. The Transports and Watchers from before stay dead.
+// A Port is tied to its GUID. While the device is unplugged its methods return ErrPortGone, and they work again once
+// the device is back. Transports and Watchers that were opened before the unplugging do not recover, so open them
+// again.
 type Port interface {
 	// Name is the device and port number, such as "mlx5_0:1".
 	Name() string
 	// Attr reads the port's present state. It sends no MAD.
 	Attr() (PortAttr, error)
-	// PKeys reads the P_Key table, by index, and makes later sends use it.
+	// PKeys reads the P_Key table, by index. Later sends look up their P_Key in the table that was read.
 	PKeys() ([]PKey, error)
-	// Register opens an agent. It returns ErrMethodInUse if one of its methods is taken.
+	// Register registers an agent, and returns its Transport. It fails with ErrMethodInUse if another agent receives
+	// one of the methods.
 	Register(Agent) (Transport, error)
-	// Watch starts collecting the port's events. An error says why this port has none to give.
+	// Watch starts collecting the port's events. It fails, with the reason, if the port cannot give events.
 	Watch() (Watcher, error)
-	// Close closes the port's Transports and Watchers too.
+	// Close closes the port, with its Transports and Watchers.
 	Close() error
 }
 
@@ -33,7 +35,7 @@ type PortAttr struct {
 	LMC       uint8
 	SMLID     LID
 	SMSL      uint8
-	// GRHRequired is set where the port sends nothing without a GRH, so that each Addr needs a GID.
+	// GRHRequired is set if the port cannot send without a GRH. Every Addr then needs a GID.
 	GRHRequired bool
 	// DownState is the physical state of a port that is Down, such as "Polling", if that is known.
 	DownState string
@@ -59,19 +61,23 @@ type Agent struct {
 	ClassVersion uint8
 	// OUI is needed by the classes for which HasOUI is true.
 	OUI uint32
-	// Methods are the requests to receive. Each has one receiver on a port, among all processes.
+	// Methods are the requests to receive. A client leaves it empty. Only one agent on a port can receive a method of a
+	// class, among all processes.
 	Methods []Method
 }
 
 // A Transport sends and receives MADs. Any number of goroutines may Send while one at a time calls Recv.
 type Transport interface {
-	// Send queues p, and keeps no reference to it. A MAD shorter than Size is padded with zeros, and QP1 sends a longer
-	// message in segments if its class HasRMPP. Success does not mean that it left the port, and nothing is sent again.
+	// Send queues p, and keeps no reference to it. A MAD shorter than Size is padded with zeros. On QP1, a longer
+	// message is sent in segments if its class HasRMPP. Success does not mean that the MAD has left the port. Send
+	// never resends.
 	Send(ctx context.Context, p *Packet) error
-	// Recv waits for a MAD and puts it in p, reusing the capacity of p.Data. A message of several segments comes whole.
-	// When ctx ends it returns ctx.Err() and loses nothing; after Close, ErrClosed; after an unplug, ErrPortGone.
-	// An error about one MAD, such as one too long, leaves its header in p.Data, and the Transport goes on working.
-	// A request that was not answered yields nothing: the sender keeps its own time.
+	// Recv waits for a MAD and puts it in p, reusing the capacity of p.Data. A message of several segments arrives
+	// whole. Recv does not report unanswered requests, so the sender needs its own timer.
+	//
+	// When ctx ends, Recv returns ctx.Err() and loses no MAD. It returns ErrClosed after Close, and ErrPortGone after
+	// an unplugging. After an error about a single MAD, such as a message that is too long, p.Data holds that MAD's
+	// header and the Transport goes on working.
 	Recv(ctx context.Context, p *Packet) error
 	// Close frees the agent's methods and unblocks Recv.
 	Close() error
@@ -83,29 +89,32 @@ type Packet struct {
 	Addr Addr
 	// Data is the MAD, from its header on.
 	Data []byte
-	// ReplyWithin is how long a reply to this request is still delivered. Zero expects none.
-	// A TID must not be used again within that time. Linux 7.2 lets an agent have 16 SA requests awaiting a reply, or
-	// 128 of the CM or of subnet management, and holds back the rest: so a lost one delays others for this long.
+	// ReplyWithin is how long a reply to this request is still delivered. Zero means that no reply is expected. Do not
+	// reuse the TID within that time.
+	//
+	// Keep it short. Linux 7.2 lets an agent have 16 SA requests awaiting a reply, or 128 CM or subnet management
+	// requests, and holds back the rest. A lost request counts against that limit until ReplyWithin has passed.
 	ReplyWithin time.Duration
 }
 
 // GSIQKey is the Q_Key of every QP1.
 const GSIQKey uint32 = 0x80010000
 
-// An Addr is a remote queue pair and the way there.
+// An Addr is the address of a remote queue pair, with the path to it.
 type Addr struct {
 	LID LID
-	// QPN is 0 for the two subnet management classes. For the others, 0 stands for 1.
+	// QPN is 0 for the two subnet management classes. For other classes the default is QP1.
 	QPN uint32
-	// QKey 0 stands for GSIQKey.
+	// QKey is the Q_Key. The default is GSIQKey.
 	QKey uint32
 	SL   uint8
-	// PKey picks the partition, whatever its membership bit and its index. 0 stands for DefaultPKey.
+	// PKey chooses the partition. It is a key and not an index, and its membership bit is ignored. The default is
+	// DefaultPKey.
 	PKey PKey
 	// PathBits picks the local LID where LMC is above 0.
 	PathBits uint8
 
-	// GID, unless zero, is the peer's, and puts a GRH with the remaining fields on the packet.
+	// GID, unless zero, is the peer's GID. The packet then has a GRH, made from GID and the fields below.
 	GID       GID
 	GIDIndex  uint8 // of the local GID
 	HopLimit  uint8
@@ -115,7 +124,8 @@ type Addr struct {
 
 // A Watcher delivers a port's events to one goroutine at a time.
 type Watcher interface {
-	// Next waits for an event. It ends as Transport.Recv does. After ErrPortGone it holds nothing of the device.
+	// Next waits for an event. It returns the same errors as Transport.Recv. After ErrPortGone the Watcher has let go
+	// of the device.
 	Next(ctx context.Context) (Event, error)
 	Close() error
 }
@@ -123,7 +133,7 @@ type Watcher interface {
 // An Event is a change that the adapter reports. Its value is that of the verbs event.
 type Event uint8
 
-// Mellanox adapters never raise EventSMChange.
+// These are the events. Mellanox adapters never raise EventSMChange.
 const (
 	EventPortActive       Event = 9
 	EventPortError        Event = 10

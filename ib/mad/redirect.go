@@ -44,8 +44,9 @@ func (c *Client) Redirects() []Redirect {
 	return list
 }
 
-// SetRedirect sends later requests for from to the other address, as if from had said so. Setting an address to itself
-// removes its entry. The table holds 65,536 entries; beyond that, a new one displaces an arbitrary other.
+// SetRedirect makes the Client send requests for the address from to the address to, as if the peer had redirected
+// them. Redirecting an address to itself removes its entry. The table holds 65,536 entries. When it is full, a new
+// entry displaces an arbitrary old entry.
 func (c *Client) SetRedirect(from, to Addr) error {
 	err := checkTarget(to)
 	switch {
@@ -63,7 +64,7 @@ func (c *Client) SetRedirect(from, to Addr) error {
 	return nil
 }
 
-// ClearRedirects empties the table.
+// ClearRedirects makes the Client forget all redirections.
 func (c *Client) ClearRedirects() {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -10,8 +10,8 @@ import (
 // MaxHops is the length of the longest directed route.
 const MaxHops = 63
 
-// A Route is a directed route: the port by which to leave each node on the way, starting with the local one. The zero
-// value leads to the local node. Routes are values, and can be compared and used as keys.
+// A Route is a directed route. It lists the port by which a packet leaves each node, starting at the local node. The
+// zero Route leads to the local node. Routes can be compared and used as map keys.
 type Route struct{ ports string }
 
 // Then returns r followed by more hops. Only a switch passes a packet on.

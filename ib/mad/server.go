@@ -17,7 +17,8 @@ const respTimeValue = 18
 type ServerRequest struct {
 	Header
 	From Addr
-	// Data is all that follows the common header, at least 232 bytes. [ServerRequest.Payload] finds the attribute in it.
+	// Data is everything after the common header, and has at least 232 bytes. [ServerRequest.Payload] returns the
+	// attribute in it.
 	Data []byte
 }
 
@@ -30,9 +31,9 @@ type ServerRequest struct {
 // A requester resends when it hears nothing, so a handler may see one request several times.
 type PayloadHandler func(ctx context.Context, q *ServerRequest) (payload []byte, status Status)
 
-// A Handler is like a PayloadHandler, but writes the headers of the class itself and answers with one MAD. Its reply
-// is the 232 zeroed bytes that follow the common header, so the attribute belongs at Class.DataOffset() - HeaderSize.
-// Bytes that the RMPP header or the OUI would overwrite are an error; see ServerConfig.OnError.
+// A Handler is like a [PayloadHandler], but writes the headers of the class itself, and answers with a single MAD.
+// reply is the 232 zeroed bytes that follow the common header. Put the attribute at Class.DataOffset() - HeaderSize.
+// Leave the bytes of the RMPP header and the OUI zero, or the reply fails as [ServerConfig.OnError] describes.
 type Handler func(ctx context.Context, q *ServerRequest, reply []byte) Status
 
 // A HandlerKey is the kind of request that a handler answers.
@@ -44,17 +45,19 @@ type HandlerKey struct {
 // ServerConfig says what a Server answers, and where it sends its requesters.
 type ServerConfig struct {
 	// PayloadHandlers answer the requests. A request with no handler is refused with StatusUnsupportedMethod or
-	// StatusUnsupportedAttr, except that Get of ClassPortInfo has a default.
+	// StatusUnsupportedAttr. The exception is a Get of ClassPortInfo, which the Server answers itself by default.
 	PayloadHandlers map[HandlerKey]PayloadHandler
 	// Handlers answer the requests that have no PayloadHandler.
 	Handlers map[HandlerKey]Handler
-	// Redirect, if set, picks where a requester is to go instead; false has the request answered here. A target needs
-	// a LID or a GID, and stays in the request's partition unless it has a PKey. It is not asked about MethodSend and
-	// MethodTrap, whose senders take no redirection.
+	// Redirect, if set, chooses the address to which a requester is redirected. If it returns false, the Server answers
+	// the request itself. The address needs a LID or a GID. Without a PKey it is in the request's partition. Redirect
+	// is not called for MethodSend or MethodTrap, which cannot be redirected.
 	Redirect func(q *ServerRequest) (to Addr, redirect bool)
-	// OnError, if set, is told of each reply that could not be sent and each MAD that could not be read.
-	// The Server carries on. If a handler's reply could not arrive as it was given, the error matches ErrMalformed, and
-	// the requester gets StatusInvalidField.
+	// OnError, if set, is called for each reply that could not be sent and each MAD that could not be read. The Server
+	// carries on, and by default only counts the error.
+	//
+	// If a handler gives a reply that cannot be sent unchanged, the error matches ErrMalformed and the requester gets
+	// StatusInvalidField.
 	OnError func(error)
 }
 
@@ -66,8 +69,8 @@ type ServerStats struct {
 	Errors    uint64 // as told to OnError
 }
 
-// A Server answers the requests of one class. It may serve several Transports at once, and calls its functions from
-// the goroutines that do.
+// A Server answers the requests of one class. It may serve several Transports at once. It calls the handlers on the
+// goroutines that called Serve, so the handlers may then run concurrently.
 type Server struct {
 	agent   Agent
 	cfg     ServerConfig
@@ -77,7 +80,7 @@ type Server struct {
 	stats ServerStats
 }
 
-// NewServer returns a Server for the class, version and OUI of a.
+// NewServer returns a Server for the Agent's class, version and OUI.
 func NewServer(a Agent, cfg ServerConfig) *Server {
 	s := &Server{agent: a, cfg: cfg, methods: map[Method]bool{}}
 	s.cfg.Handlers = map[HandlerKey]Handler{}
@@ -95,8 +98,8 @@ func NewServer(a Agent, cfg ServerConfig) *Server {
 	return s
 }
 
-// Serve answers or redirects the requests on t, one at a time, until ctx ends or t fails. It returns why, and leaves t
-// open. The Agent that t was registered as must list the methods to receive.
+// Serve answers or redirects the requests on t, one at a time, until ctx ends or t fails. It returns that error, and
+// leaves t open. Register t with an Agent that lists the methods to receive.
 func (s *Server) Serve(ctx context.Context, t Transport) error {
 	if s.cfg.Redirect != nil && s.agent.Class.IsSMP() {
 		return s.opError(errors.New("subnet management packets cannot be redirected"))
@@ -104,7 +107,7 @@ func (s *Server) Serve(ctx context.Context, t Transport) error {
 	return s.serve(ctx, t, s.cfg.Redirect)
 }
 
-// ServeTarget is Serve for a queue pair that requesters are redirected to: it redirects nobody.
+// ServeTarget is like Serve, but never redirects. Use it on the queue pair to which requesters are redirected.
 func (s *Server) ServeTarget(ctx context.Context, t Transport) error { return s.serve(ctx, t, nil) }
 
 // Stats returns the Server's counters.

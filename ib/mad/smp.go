@@ -67,17 +67,18 @@ func (g *getter) exchange(ctx context.Context, req Request, route Route, attr at
 
 // SMPConfig holds the settings of an SMPClient or a DirectedClient.
 type SMPConfig struct {
-	// MKey is the M_Key of the ports to be asked, where the SM has set one.
+	// MKey is the M_Key of the ports to be asked. The default of 0 suits a subnet whose SM has set none.
 	MKey uint64
-	// MAD sets the window, the retries and the time-outs.
+	// MAD sets the window, the retries and the time-outs. [ClientConfig] gives the defaults.
 	MAD ClientConfig
 }
 
-// An SMPClient reads what nodes say of themselves, with LID-routed subnet management packets. It needs no SA, but it
-// needs QP0, which virtual functions lack. It is safe for concurrent use.
+// An SMPClient reads attributes from the nodes themselves, with LID-routed subnet management packets (SMPs). It needs
+// no SA, but it needs QP0, which virtual functions lack. It is safe for concurrent use.
 //
-// An XDR fabric need not carry such packets. So when one goes unanswered, the client follows the switches' forwarding
-// tables to that LID, and asks by a directed route. Once that has worked, it tries directed routes first.
+// An XDR fabric may drop LID-routed SMPs. So when a request goes unanswered, the client follows the switches'
+// forwarding tables to the LID, and asks again by a directed route. Once that has worked, it tries directed routes
+// first.
 type SMPClient struct {
 	getter getter
 	detour *detour
@@ -109,14 +110,15 @@ func (c *SMPClient) NodeDescription(ctx context.Context, lid LID) (string, error
 	return description.Text, err
 }
 
-// PortInfo describes a port of the node at lid. Port 0 is the one that has that LID: on a switch, its management port.
+// PortInfo describes a port of the node at lid. Port 0 stands for the port that has the LID, which on a switch is the
+// management port.
 func (c *SMPClient) PortInfo(ctx context.Context, lid LID, port uint8) (info PortInfo, err error) {
 	err = c.get(ctx, fmt.Sprint("PortInfo of port ", port), lid, &info, uint32(port))
 	return info, err
 }
 
 // MellanoxPortInfo tells whether a port that reads as QDR runs at FDR10. Ask only nodes for which
-// [NodeInfo.MayHaveFDR10] is true. One that refuses, with a Status, has no FDR10.
+// [NodeInfo.MayHaveFDR10] is true. A node that refuses with a Status has no FDR10.
 func (c *SMPClient) MellanoxPortInfo(ctx context.Context, lid LID, port uint8) (info MellanoxPortInfo, err error) {
 	err = c.get(ctx, fmt.Sprint("MellanoxPortInfo of port ", port), lid, &info, uint32(port))
 	return info, err

@@ -37,7 +37,7 @@ func (t NodeType) String() string {
 	}
 }
 
-// An MTU is the wire code of a largest payload, from 1 for 256 bytes to 5 for 4096.
+// An MTU is the wire code for a packet's largest payload, from 1 for 256 bytes to 5 for 4096.
 type MTU uint8
 
 // Bytes returns the payload's length, or 0 if m is not a valid code.
@@ -81,8 +81,9 @@ type NodeInfo struct {
 	VendorID        uint32 `mad:"24,hex"`
 }
 
-// PortInfo is a port's abilities and settings. Widths, speeds, lanes and times are the specification's codes, and
-// Link puts the first two into words. An SA cannot select by the three fields that end in 2 and describe XDR.
+// PortInfo is a port's abilities and settings. Widths, speeds, lanes and times are the specification's codes.
+// [PortInfo.Link] decodes the width and the speed. An SA query cannot match on the three LinkSpeedExt fields whose
+// names end in 2, which describe XDR.
 //
 //madgen:record size=64 attr=AttrPortInfo
 type PortInfo struct {

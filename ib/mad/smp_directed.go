@@ -6,12 +6,11 @@ import (
 	"fmt"
 )
 
-// A DirectedClient reads what nodes say of themselves, as an SMPClient does, but finds them by directed routes. So it
-// works on a subnet that no SM has configured. It needs QP0, which virtual functions lack. It is safe for concurrent
-// use.
+// A DirectedClient is like an [SMPClient], but reaches nodes by directed routes. It therefore works on a subnet that no
+// SM has configured. It needs QP0, which virtual functions lack. It is safe for concurrent use.
 //
-// SMPs have no flow control, and a switch drops those that it has no room for. The window limits the requests to each
-// route; the caller limits their sum.
+// SMPs have no flow control, and a switch drops those that it has no room for. The window applies to each route
+// separately, so limit the total number of concurrent calls yourself.
 type DirectedClient struct{ getter getter }
 
 // DialDirected returns a client on p. Closing the client leaves p open.
@@ -36,8 +35,8 @@ func (c *DirectedClient) NodeDescription(ctx context.Context, to Route) (string,
 	return description.Text, err
 }
 
-// PortInfo describes a port of a node. Port 0 is a switch's management port, or the port at which the route arrives at
-// an adapter.
+// PortInfo describes a port of a node. On a switch, port 0 is the management port. On an adapter, port 0 stands for the
+// port at which the route arrives.
 func (c *DirectedClient) PortInfo(ctx context.Context, to Route, port uint8) (info PortInfo, err error) {
 	err = c.get(ctx, "PortInfo", to, &info, port)
 	return info, err

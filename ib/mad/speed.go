@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-// A Speed is the generation of a link's lanes. Later ones compare as greater, and zero is unknown.
+// A Speed is the generation of a link's lanes. A later generation compares as greater, and zero means unknown.
 type Speed uint8
 
 // The speeds.
@@ -43,8 +43,8 @@ type Link struct {
 	Speed Speed
 }
 
-// Gbps returns the rate by which the link is sold and by which the SA names it, such as 56 for 4xFDR. It is 0 if the
-// width or the speed is unknown.
+// Gbps returns the link's nominal rate, as the SA gives it, such as 56 for 4xFDR. It returns 0 if the width or the
+// speed is unknown.
 func (l Link) Gbps() float64 {
 	if l.Speed > XDR {
 		return 0
@@ -137,8 +137,8 @@ func (r *PortInfo) extensions() (first, second bool) {
 	return first, first && r.CapabilityMask&hasMask2 != 0 && r.CapabilityMask2&hasExtSpeeds2 != 0
 }
 
-// Link returns the width and speed at which the port runs, or zero if it is down. A code from a later specification is
-// unknown, whatever the older fields say. FDR10 reads as QDR: only [MellanoxPortInfo] tells them apart.
+// Link returns the width and speed at which the port runs, or zero if the port is down. A speed code that this package
+// does not know gives an unknown Speed. FDR10 reads as QDR, and only [MellanoxPortInfo] tells them apart.
 func (r *PortInfo) Link() Link {
 	if r.PortState == PortDown {
 		return Link{}
@@ -156,8 +156,8 @@ func (r *PortInfo) Link() Link {
 	return l
 }
 
-// BestLink returns the greatest width and speed that both r and the port at the far end of its cable have enabled. A
-// sound cable runs at that.
+// BestLink returns the greatest width and speed that both r and far have enabled. far is the port at the other end of
+// the cable. A link that runs below its BestLink is degraded.
 func (r *PortInfo) BestLink(far *PortInfo) Link {
 	near1, near2 := r.enabledExtensions()
 	far1, far2 := far.enabledExtensions()
@@ -182,8 +182,9 @@ func (r *PortInfo) enabledExtensions() (first, second uint8) {
 	return first, second
 }
 
-// MayHaveFDR10 reports whether the node may be Mellanox's, under that name or another. To other vendors the attribute
-// of [MellanoxPortInfo] could mean anything. A simulated node with no vendor counts too.
+// MayHaveFDR10 reports whether it is safe to ask the node for [MellanoxPortInfo]. It is true for Mellanox hardware,
+// including rebranded hardware, and for a simulated node with no vendor. Other vendors may give that attribute another
+// meaning.
 func (r *NodeInfo) MayHaveFDR10() bool {
 	const mellanox, bull = 0x0002c9, 0x00119f
 	isConnectX := r.DeviceID >= 0x1003 && r.DeviceID <= 0x101b
@@ -194,7 +195,7 @@ func (r *NodeInfo) MayHaveFDR10() bool {
 // A PhysState is the physical state of a port, as in PortInfo's PortPhysicalState. Zero is unknown.
 type PhysState uint8
 
-// A port with no cable is polling.
+// These are the physical states. A port with no cable is PhysPolling.
 const (
 	PhysSleep PhysState = iota + 1
 	PhysPolling

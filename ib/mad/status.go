@@ -5,8 +5,8 @@ import (
 	"strings"
 )
 
-// A Status is a reply's status word. Any but zero is an error. One word can say several things, so test it with
-// errors.Is rather than with ==.
+// A Status is a reply's status word. Every value but zero is an error. A word can hold several conditions, so test it
+// with errors.Is and not with ==.
 type Status uint16
 
 // The statuses that all classes share. The top byte belongs to the class.
@@ -28,8 +28,8 @@ const (
 	statusFlags             = StatusBusy | StatusRedirect | statusReserved | statusTopBit
 )
 
-// Is reports whether s says all that target says. 0x0003 is both StatusBusy and StatusRedirect, but
-// StatusUnsupportedAttr is not StatusBadVersion, though they share a bit.
+// Is reports whether s includes the condition target. For example, 0x0003 matches both StatusBusy and StatusRedirect.
+// StatusUnsupportedAttr does not match StatusBadVersion, though they share a bit.
 func (s Status) Is(target error) bool {
 	t, ok := target.(Status)
 	if !ok || t == 0 {
