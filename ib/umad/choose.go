@@ -11,7 +11,7 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/mad"
 )
 
-// ErrNoPort is a name that matches no port, or a host where no port can serve.
+// ErrNoPort means that no port matches the name, or that the host has no port that this process can use.
 var ErrNoPort = errors.New("no usable InfiniBand port")
 
 // problem says why p cannot be opened. readErr is what reading its state gave.

@@ -47,14 +47,15 @@ var errorFiles = counterFiles{
 
 // Counters reads the port's counters from sysfs. That needs no privilege, and works with the link down.
 //
-// The kernel does not pass on all that the adapter says of them. PortXmitWait is absent while it is 0, since it also
-// reads so where the adapter lacks it. The traffic counters are taken to have 32 bits until something shows otherwise.
+// Sysfs does not say which counters the adapter has, or how wide they are. So PortXmitWait is absent while it is 0,
+// which is also what an adapter without it shows. The traffic counters are assumed to have 32 bits until there is
+// evidence that they have 64.
 //
-// On mlx5 the traffic counters are those of one PCI function, and leave out what its virtual functions send and receive.
-// The switch port at the far end of the cable counts everything.
+// On mlx5 the traffic counters cover one PCI function, and leave out the traffic of its virtual functions. The switch
+// port at the far end of the cable counts everything.
 //
-// Some firmware refuses to give the error counters, and the driver then writes to the kernel's log at each read. After
-// the first refusal a port's error counters are absent, and this process does not ask for them again for an hour.
+// Some firmware refuses to give the error counters, and the driver then logs a kernel message at each read. After a
+// refusal the port's error counters are absent, and this process does not read them again for an hour.
 func (p PortInfo) Counters() (mad.Counts, error) {
 	counts, err := readCounters(filepath.Join(thisHost.portDir(p.Device, p.Number), "counters"))
 	if err != nil {

@@ -9,17 +9,18 @@ import (
 // A Host is a machine with RDMA ports. Code that looks at all of a machine's ports takes one, so that a test can pass
 // a simulated machine from package ibtest.
 type Host interface {
-	// Ports is as the function [Ports].
+	// Ports is like the function [Ports].
 	Ports() ([]PortInfo, error)
-	// Open is as the function [Open].
+	// Open is like the function [Open].
 	Open(name string) (mad.Port, error)
-	// OpenListed opens a port that Ports has just returned. Open lists all ports again, which adds up over many.
+	// OpenListed opens a port that Ports has just returned. Use it to open many ports, because Open lists all ports
+	// again at each call.
 	OpenListed(PortInfo) (mad.Port, error)
-	// PKeys is as [PortInfo.PKeys].
+	// PKeys is like [PortInfo.PKeys].
 	PKeys(p PortInfo, wanted ...mad.PKey) ([]mad.PKey, error)
-	// Counters is as [PortInfo.Counters].
+	// Counters is like [PortInfo.Counters].
 	Counters(PortInfo) (mad.Counts, error)
-	// HWCounters is as [PortInfo.HWCounters].
+	// HWCounters is like [PortInfo.HWCounters].
 	HWCounters(PortInfo) (map[string]uint64, error)
 }
 

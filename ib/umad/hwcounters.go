@@ -10,9 +10,9 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/mad"
 )
 
-// HWCounters reads the counters that the port's driver adds to the standard ones, by their names in the port's
-// hw_counters folder in sysfs. On mlx5 they count the transport's troubles, such as local_ack_timeout_err and
-// out_of_sequence. It needs no privilege. A driver that has none gives an empty map.
+// HWCounters reads the driver's own counters from the port's hw_counters folder in sysfs, and returns them by name. On
+// mlx5 they count transport errors, such as local_ack_timeout_err and out_of_sequence. It needs no privilege. The map
+// is empty if the driver has no such counters.
 func (p PortInfo) HWCounters() (map[string]uint64, error) {
 	values, err := readHWCounters(filepath.Join(thisHost.portDir(p.Device, p.Number), "hw_counters"))
 	if err != nil {

@@ -6,8 +6,8 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/mad"
 )
 
-// Link returns the width and speed at which the port runs. It is zero if Rate does not tell them, and while the port
-// has no link, for which the kernel gives a default or the last rate.
+// Link returns the width and speed at which the port runs. It returns zero if they cannot be read from Rate. It also
+// returns zero while the port has no link, because Rate then holds a default or the last rate.
 func (p PortInfo) Link() mad.Link {
 	if p.State <= mad.PortDown && p.PhysState != mad.PhysLinkUp.String() {
 		return mad.Link{}

@@ -13,7 +13,8 @@ import (
 
 // PKeys reads the port's P_Key table from sysfs, by index. Unlike [Port.PKeys] it needs no privilege.
 //
-// Each entry is a file, and the table may have over a hundred. So if wanted keys are given, it stops once it has them all.
+// If you pass wanted keys, PKeys stops reading once it has found them all. That saves time, because each entry is a
+// file and a table can have over a hundred.
 func (p PortInfo) PKeys(wanted ...mad.PKey) ([]mad.PKey, error) {
 	keys, err := readPKeys(filepath.Join(thisHost.portDir(p.Device, p.Number), "pkeys"), wanted)
 	if err != nil {

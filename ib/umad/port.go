@@ -11,18 +11,19 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/mad"
 )
 
-// MaxMessage is the length in bytes of the longest message of several segments that a Transport sends or receives.
+// MaxMessage is the length in bytes of the longest RMPP message that a Transport sends or receives.
 const MaxMessage = mad.MaxMessage
 
 var (
-	// ErrRevoked is a Send on a Transport whose agent was unregistered with [Revoke].
+	// ErrRevoked means that the Transport cannot send, because [Revoke] has unregistered its agent.
 	ErrRevoked = errors.New("the agent was unregistered through a copy of its descriptor")
-	// ErrTooLarge is a message longer than MaxMessage. Recv keeps only its header, and the Transport goes on working.
+	// ErrTooLarge means that a message is longer than MaxMessage. Recv keeps only its header, and the Transport goes on
+	// working.
 	ErrTooLarge = errors.New("the message is longer than 64 MiB; ask for fewer records")
 )
 
-// A Port is a local InfiniBand port. It follows its GUID: after an unplug it works again once the adapter is back,
-// under whatever name. It is safe for concurrent use.
+// A Port is a local InfiniBand port. It is tied to its GUID, so it works again when an unplugged adapter comes back,
+// even under another name. It is safe for concurrent use.
 type Port struct {
 	host host
 
@@ -34,9 +35,11 @@ type Port struct {
 
 var _ mad.Port = (*Port)(nil)
 
-// Open opens a port by name ("mlx5_0:1"), by adapter ("mlx5_0"), or by port or node GUID. The empty name allows any
-// port except those that manage NVLink. Among several it takes the first active InfiniBand port that this process may
-// open, or else the one closest to active.
+// Open opens a port by name ("mlx5_0:1"), by adapter ("mlx5_0"), or by port or node GUID. The empty name matches every
+// port except those that manage NVLink.
+//
+// If several ports match, Open takes the first active InfiniBand port that this process may open. If none is active, it
+// takes the port that is closest to active.
 func Open(name string) (*Port, error) {
 	if errPlatform != nil {
 		return nil, &mad.OpError{Op: "open port", Err: errPlatform}
@@ -137,7 +140,8 @@ func goneBecause(err error) error {
 	return fmt.Errorf("%w, and cannot be opened again yet: %w", mad.ErrPortGone, err)
 }
 
-// Attr reads the port's present state from sysfs. GRHRequired comes from the uverbs device, and is false without it.
+// Attr reads the port's present state from sysfs. It reads GRHRequired from the uverbs device, and leaves it false if
+// that device cannot be opened.
 func (p *Port) Attr() (a mad.PortAttr, err error) {
 	err = p.with("read state", func(b *binding, device string) (err error) {
 		a, err = b.attr()
@@ -149,7 +153,7 @@ func (p *Port) Attr() (a mad.PortAttr, err error) {
 	return a, err
 }
 
-// PKeys reads the P_Key table, by index, and makes later sends use it.
+// PKeys reads the P_Key table, by index. Later sends look up their P_Key in the table that was read.
 func (p *Port) PKeys() (keys []mad.PKey, err error) {
 	err = p.with("read P_Keys", func(b *binding, _ string) error {
 		t, err := b.loadPKeys()
@@ -163,11 +167,13 @@ func (p *Port) PKeys() (keys []mad.PKey, err error) {
 
 // Register opens an agent on a umad descriptor of its own. The Transport is also a [syscall.Conn]; see [Revoke].
 //
-// The kernel splits and joins messages of several segments (RMPP) in the classes that have them. Send takes a longer
-// message than [mad.Size] for one, and pads none that has the RMPP Active flag. The kernel always sends with
-// [mad.GSIQKey], so Send refuses another Q_Key with [errors.ErrUnsupported].
+// In the classes that have RMPP, the kernel splits and joins long messages. Send uses RMPP for any message longer than
+// [mad.Size]. It does not pad a message that has the RMPP Active flag.
 //
-// On a port with several planes, an agent for SMPs takes the first plane that is closest to active at that time.
+// The kernel always sends with [mad.GSIQKey], so Send refuses any other Q_Key with [errors.ErrUnsupported].
+//
+// On a port with several planes, an agent for SMPs uses the first plane that is closest to active when it is
+// registered.
 func (p *Port) Register(a mad.Agent) (t mad.Transport, err error) {
 	err = p.with("register for class "+a.Class.String(), func(b *binding, device string) (err error) {
 		if a.Class.IsSMP() {
@@ -187,8 +193,8 @@ func (p *Port) Register(a mad.Agent) (t mad.Transport, err error) {
 }
 
 // Watch starts collecting the port's events from the adapter's uverbs device. A reader that falls far behind loses
-// repeats of an event, but never its last occurrence. An open Watcher lets go of a device that is being removed,
-// whether or not anyone calls Next.
+// repeats of an event, but never its last occurrence. An open Watcher does not block the removal of the device, even if
+// nobody calls Next.
 func (p *Port) Watch() (w mad.Watcher, err error) {
 	err = p.with("watch events", func(b *binding, device string) (err error) {
 		w, err = p.watch(b, device)
@@ -220,10 +226,11 @@ func (p *Port) Close() error {
 	return errors.Join(errs...)
 }
 
-// Revoke unregisters the agent behind fd, which is a copy of a Transport's descriptor, usually from another process.
-// The agent's methods become free and its Send returns [ErrRevoked]. That needs no help from the other process, which
-// may be frozen. An agent that has gone already is no error. The caller still closes fd, and must never read from it
-// or make it blocking.
+// Revoke unregisters the agent of a Transport, so that another agent can receive its methods. fd is a copy of the
+// Transport's descriptor, usually passed from another process. Revoke works even if that process is frozen. The
+// Transport's Send then returns [ErrRevoked].
+//
+// It is not an error if the agent has already gone. You must still close fd. Never read from fd or make it blocking.
 func Revoke(fd int) error {
 	if err := unregister(fd); err != nil {
 		return &mad.OpError{Op: "revoke agent", Err: err}

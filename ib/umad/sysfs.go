@@ -21,7 +21,7 @@ type host struct{ class, dev string }
 
 var thisHost = host{"/sys/class", "/dev/infiniband"}
 
-// PortInfo describes a local port. What sysfs does not tell is zero.
+// PortInfo describes a local port. A field is zero if sysfs does not give its value.
 type PortInfo struct {
 	// Device is the adapter's name, such as "mlx5_0".
 	Device string
@@ -35,9 +35,9 @@ type PortInfo struct {
 	Rate     string
 	Firmware string
 	NodeGUID mad.GUID
-	// Driver is the kernel's for the adapter, such as "mlx5_core".
+	// Driver is the adapter's kernel driver, such as "mlx5_core".
 	Driver string
-	// VirtualFunction is set for one of an SR-IOV adapter.
+	// VirtualFunction is set if the adapter is an SR-IOV virtual function.
 	VirtualFunction bool
 	// ManagesNVLink is set for a port that leads only to the host's own NVLink switches, as on an HGX B200.
 	// [Open] takes such a port only by name. Leave it out of any list of the ports that reach the cluster.
@@ -51,15 +51,17 @@ type PortInfo struct {
 	SMLID     mad.LID
 	SMSL      uint8
 
-	// DevicePath is the port's umad device, whose number has nothing to do with the adapter's.
+	// DevicePath is the port's umad device. The number in its name is unrelated to the number in Device.
 	DevicePath string
 	// EventsPath is the adapter's uverbs device, which gives port events.
 	EventsPath string
-	// Problem says why this process cannot open the port and what to do, or is nil. A port that is down can be opened.
+	// Problem is nil if this process can open the port, even if the port is down. Otherwise it says why not, and what
+	// to do.
 	Problem error
-	// Caveat says what this kind of adapter is known not to carry, though it can be opened.
+	// Caveat, unless empty, describes a known limit of this kind of adapter. The port can still be opened.
 	Caveat string
-	// PartOf names the port to open instead, if this is only the QP0 of that port or of one of its planes.
+	// PartOf is set if this entry is only the QP0 of another port, or of one of that port's planes. It names the port
+	// to open instead.
 	PartOf string
 
 	smDisabled bool   // the port has no QP0 of its own
@@ -71,8 +73,8 @@ func (p PortInfo) Name() string { return portName(p.Device, p.Number) }
 
 func portName(device string, number int) string { return device + ":" + strconv.Itoa(number) }
 
-// Ports lists every RDMA port of the host, those that cannot serve included, with mlx5_2 before mlx5_10.
-// A host with no adapter has an empty list.
+// Ports lists every RDMA port of the host, including those that cannot be opened. The order is numeric, with mlx5_2
+// before mlx5_10. A host with no adapter has an empty list.
 func Ports() ([]PortInfo, error) {
 	if errPlatform != nil {
 		return nil, &mad.OpError{Op: "list ports", Err: errPlatform}
