@@ -15,7 +15,7 @@ const (
 // String returns "RC", "UC" or "RD", or else the number.
 func (t TransportType) String() string { return nameOf(int(t), "transport", "RC", "UC", "RD") }
 
-// A RejectReason says why a REJ was sent. String knows all that the specification lists.
+// A RejectReason says why a REJ was sent. Its String method names every reason in the specification.
 type RejectReason uint16
 
 // The reasons that programs commonly act on.
@@ -46,7 +46,7 @@ var rejectReasons = []string{
 // String returns the reason in words, or else the number.
 func (r RejectReason) String() string { return nameOf(int(r), "reason", rejectReasons...) }
 
-// An APRStatus is the answer to a LAP. Those beyond the constants refuse one field of the path.
+// An APRStatus is the answer to a LAP. A value above the constants means that one field of the path was refused.
 type APRStatus uint8
 
 // APRInvalidCommID and APRInvalidQPN say that there is no such connection.
@@ -70,7 +70,7 @@ func (s APRStatus) String() string {
 // A SIDRStatus is the answer to a SIDRReq.
 type SIDRStatus uint8
 
-// Only with SIDRValid do the QPN and Q_Key mean anything.
+// The QPN and Q_Key of a SIDRRep are valid only with SIDRValid.
 const (
 	SIDRValid SIDRStatus = iota
 	SIDRUnknownService

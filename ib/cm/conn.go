@@ -12,14 +12,15 @@ import (
 
 // A Connection names one end of an RC or UC connection.
 type Connection struct {
-	// Peer is the far port: its LID, with the connection's partition, SL and any GRH. QPN and QKey are not used.
+	// Peer is the address of the remote port. Give its LID, and the connection's partition, SL and any GRH. Its QPN and
+	// QKey are ignored.
 	Peer                mad.Addr
 	LocalQPN, RemoteQPN uint32
 
-	// Probe is what to try while the peer's keep-alive, if it has one, says nothing of this connection.
+	// Probe is how to check the connection while no KeepAlive at the peer reports on it. The default is NodeProbe.
 	Probe Probe
-	// DREQProbe and LAPProbe need the CM's communication IDs. Left zero, they are learnt by overhearing the handshake.
-	// Give them only for a connection that is established.
+	// LocalCommID and RemoteCommID are the CM's communication IDs, which DREQProbe and LAPProbe need. If they are zero,
+	// the Snooper learns them from the handshake. Set them only for a connection that is already established.
 	LocalCommID, RemoteCommID uint32
 }
 
@@ -47,14 +48,15 @@ func (c Connection) validate(canOverhear bool) error {
 	return nil
 }
 
-// A Probe is a way to ask a peer that runs no keep-alive.
+// A Probe is a way to check a connection whose peer runs no KeepAlive.
 type Probe uint8
 
 const (
-	// NodeProbe asks only whether the node is up, and so gives Unknown or Unreachable. The others include it.
+	// NodeProbe asks only whether the node is up, so its verdict is Unknown or Unreachable. The other probes make this
+	// check too.
 	NodeProbe Probe = iota
-	// DREQProbe sends a DREQ for a QP that cannot be the connection's. Linux ignores it if it knows the connection,
-	// and answers if it does not. Another CM might disconnect: use it only with Linux.
+	// DREQProbe sends a DREQ with the connection's IDs and a wrong QP number. Linux ignores the DREQ if it has the
+	// connection, and answers if it does not. Use it only with Linux peers, because another CM might disconnect.
 	DREQProbe
 	// LAPProbe proposes the present path as an alternate, and reads the APR. Never use it with Linux, which sends no
 	// APR and lets the LAP disturb the connection.
@@ -65,14 +67,14 @@ const (
 type Verdict uint8
 
 const (
-	// Unknown is a connection of which the peer has said nothing: it is still being set up, belongs to another
-	// process there, or the peer runs no keep-alive.
+	// Unknown means that the peer has said nothing about the connection. The connection may still be in setup, or
+	// belong to another process at the peer, or the peer may run no KeepAlive.
 	Unknown Verdict = iota
-	// Alive is a connection that the peer has, or that carried traffic in the last interval.
+	// Alive means that the peer has the connection, or that the connection carried traffic in the last interval.
 	Alive
-	// Unreachable is a connection whose node does not answer. It may be Alive again later.
+	// Unreachable means that the peer's node does not answer. The connection may become Alive again.
 	Unreachable
-	// Lost is a connection that the peer no longer has. It is final, and never follows from silence.
+	// Lost means that the peer no longer has the connection. This verdict is final. Silence alone never causes it.
 	Lost
 )
 
@@ -119,16 +121,17 @@ func (c *Conn) Verdict() Verdict {
 	return c.verdict
 }
 
-// Heard reports that something arrived on the connection, which proves it alive for one interval. While that holds
-// for all connections to a peer, nothing is sent to it. Heard takes no lock and suits a receive loop.
+// Heard tells the KeepAlive that something arrived on the connection, which then counts as Alive for one interval.
+// While that is so for every connection to a peer, the KeepAlive does not ask that peer. Heard takes no lock, so you
+// can call it in a receive loop.
 func (c *Conn) Heard() { c.prove(c.k.cfg.Interval) }
 
 func (c *Conn) prove(d time.Duration) { c.provenUntil.Store(int64(c.k.now() + d)) }
 
 func (c *Conn) provenFor() time.Duration { return time.Duration(c.provenUntil.Load()) - c.k.now() }
 
-// Close says that the connection is over, and stops watching it. Call it before the QP is destroyed or reset, also
-// after Lost. It may be repeated, c may be nil, and the error is always nil.
+// Close marks the connection as ended, and stops watching it. Call it before you destroy or reset the QP, even after
+// the verdict Lost. Close may be repeated, c may be nil, and the error is always nil.
 func (c *Conn) Close() error {
 	if c == nil {
 		return nil

@@ -16,7 +16,7 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/mad"
 )
 
-// DefaultOUI is locally administered, and so is no vendor's.
+// DefaultOUI is the default OUI of keep-alive MADs. It is locally administered, so it belongs to no vendor.
 const DefaultOUI = 0x024d44
 
 const (
@@ -34,21 +34,22 @@ const (
 
 // A PortTable knows every connected QP of a port, whichever process owns it. It is safe for concurrent use.
 type PortTable interface {
-	// Connected reports whether the local QP is connected to the remote one. If it cannot tell it must return an
-	// error, because false after true tells the peer that the connection is lost.
+	// Connected reports whether the local QP is connected to the remote QP. If it cannot tell, it must return an error.
+	// An answer of false after true tells the peer that the connection is lost.
 	Connected(ctx context.Context, localQPN, remoteQPN uint32) (bool, error)
 }
 
 // KeepAliveConfig tunes a KeepAlive. The zero value suits a port on which one process uses keep-alive.
 type KeepAliveConfig struct {
-	// Interval is the time between two exchanges with a peer, from 100 ms to 10 min; 10 s by default.
+	// Interval is the time between two exchanges with a peer. The default is 10 s, and the range is 100 ms to 10 min.
 	Interval time.Duration
-	// OUI must be the peers' too; DefaultOUI by default.
+	// OUI is the OUI of the keep-alive MADs. All peers must use the same value. The default is DefaultOUI.
 	OUI uint32
-	// Table, such as a KernelTable, answers peers for the whole port. Without one, the answers cover only the
-	// connections that this KeepAlive watches.
+	// Table, such as a [KernelTable], lets the KeepAlive answer for every connection of the port. Set it if several
+	// processes on the port have connections. By default the answers cover only the connections that this KeepAlive
+	// watches.
 	Table PortTable
-	// Snooper overhears this port, which DREQProbe and LAPProbe need. The KeepAlive reads it, but does not close it.
+	// Snooper shows the port's CM messages. Only DREQProbe and LAPProbe need it. The KeepAlive does not close it.
 	Snooper Snooper
 
 	boot uint64 // stands in for the host's boot ID, which simulated nodes would otherwise share
@@ -57,7 +58,8 @@ type KeepAliveConfig struct {
 // A KeepAlive asks peers about this process's connections on one port, and answers peers that ask. It is safe for
 // concurrent use.
 //
-// Any number may share a port. All of them ask; one answers, and another takes over when it ends.
+// Any number of KeepAlives may share a port. Each asks about its own connections, but only one answers for the port.
+// When the answering KeepAlive ends, another takes over.
 type KeepAlive struct {
 	port     mad.Port
 	cfg      KeepAliveConfig
@@ -83,7 +85,7 @@ type KeepAlive struct {
 	changed    chan struct{} // has a value when changes may have grown
 }
 
-// NewKeepAlive starts a KeepAlive on p, which must stay open until after Close.
+// NewKeepAlive starts a KeepAlive on p. Keep p open until you have closed the KeepAlive.
 func NewKeepAlive(p mad.Port, cfg KeepAliveConfig) (*KeepAlive, error) {
 	k, err := newKeepAlive(p, cfg)
 	if err != nil {
@@ -150,8 +152,9 @@ func (k *KeepAlive) replyWait() time.Duration {
 	return min(k.cfg.Interval/waitsPerInterval, time.Second)
 }
 
-// Watch starts asking about a connection, and tells its peer that it is open here. Call it as soon as both QPNs are
-// known, even if the peer is still setting up. A KeepAlive takes 65,536 connections per peer and 1,048,576 in all.
+// Watch starts checking a connection, and tells the peer that the connection is open here. Call it as soon as both QPNs
+// are known, even if the peer is still setting up. A KeepAlive can watch 65,536 connections for each peer, and
+// 1,048,576 in all.
 func (k *KeepAlive) Watch(spec Connection) (*Conn, error) {
 	c, err := k.watch(spec)
 	if err != nil {
@@ -188,9 +191,10 @@ func (k *KeepAlive) watch(spec Connection) (*Conn, error) {
 	return c, nil
 }
 
-// Changes yields each connection's first verdict and every different one after it, to one consumer at a time.
-// A slow consumer delays nothing and gets each connection's latest. It ends with an error: that of ctx, mad.ErrClosed,
-// or at once if another loop is reading.
+// Changes yields each connection's first verdict, and then each change of verdict. A slow loop delays nothing, and
+// skips to each connection's latest verdict. Only one loop may read at a time, and a second loop gets an error at once.
+//
+// The last thing yielded is an error: the context's error, or mad.ErrClosed after Close.
 func (k *KeepAlive) Changes(ctx context.Context) iter.Seq2[Change, error] {
 	return func(yield func(Change, error) bool) {
 		if !k.reading.CompareAndSwap(false, true) {
@@ -244,8 +248,8 @@ func (k *KeepAlive) Responding() bool {
 	return k.responding
 }
 
-// Close stops the KeepAlive. Unless it has a Table, that is like closing every Conn: peers may find those connections
-// lost. It may be repeated.
+// Close stops the KeepAlive, and may be repeated. Without a Table, this has the effect of closing every Conn, so peers
+// may find those connections Lost.
 func (k *KeepAlive) Close() error { return k.closeAll() }
 
 func (k *KeepAlive) shutDown() error {

@@ -71,7 +71,8 @@ func (t *KernelTable) findDevice() error {
 	return nil
 }
 
-// Connected reports whether the local QP is connected to the remote one, and neither reset nor in error.
+// Connected reports whether the local QP is connected to the remote QP. A QP that is reset or in error is not
+// connected.
 func (t *KernelTable) Connected(ctx context.Context, localQPN, remoteQPN uint32) (bool, error) {
 	qp, err := t.lookup(ctx, localQPN)
 	if err != nil {

@@ -26,8 +26,8 @@ const (
 	AttrAPR     mad.AttrID = 0x001a
 )
 
-// A Message is a pointer to one of the message structs. In each, "local" means the sender's side. Encode and Decode
-// work on the bytes that follow the MAD's header.
+// A Message is a pointer to one of the message structs. In their field names, "Local" means the sender's side. Encode
+// and Decode work on the bytes that follow the MAD's header.
 type Message interface {
 	// Attr returns the attribute that carries the message.
 	Attr() mad.AttrID
@@ -77,7 +77,7 @@ func parse(b []byte) (h mad.Header, m Message, err error) {
 	return h, m, m.Decode(b[mad.HeaderSize:])
 }
 
-// Marshal returns m as a whole MAD. A message that answers another carries its TID.
+// Marshal returns m as a whole MAD. If m answers another message, pass the TID of that message.
 func Marshal(m Message, tid uint64) ([]byte, error) {
 	b := make([]byte, mad.Size)
 	h := mad.Header{

@@ -2,7 +2,7 @@ package cm
 
 import "github.com/madrigal-ib/madrigal/ib/mad"
 
-// A Path is the primary or the alternate path of a REQ. An alternate that is all zeros is none.
+// A Path is the primary or the alternate path of a REQ. A REQ with no alternate path has all zeros there.
 //
 //madgen:record size=44
 type Path struct {
@@ -122,7 +122,7 @@ type DREQ struct {
 	PrivateData  [220]byte `mad:"gap=8"`
 }
 
-// A DREP answers a DREQ, also one for a connection that its receiver does not know.
+// A DREP answers a DREQ, even if the DREQ was for an unknown connection.
 //
 //madgen:record size=232 attr=AttrDREP
 type DREP struct {

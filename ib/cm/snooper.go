@@ -2,17 +2,17 @@ package cm
 
 import "context"
 
-// A Snooper shows the CM messages of one port. The kernel keeps that class to itself, so the answers to DREQ and LAP
-// probes can only be overheard. Package snoop has one.
+// A Snooper shows the CM messages of one port. Package snoop implements it. The kernel receives all CM messages itself,
+// so snooping is the only way to see the answers to DREQProbe and LAPProbe.
 type Snooper interface {
-	// ReadCM waits for the next CM message that the port sent or received, in the order in which they passed, and
-	// puts it in m, reusing the capacity of m.Data. An error, such as that of ctx, ends the reading.
+	// ReadCM waits for the next CM message that the port sent or received, in order. It puts the message in m, reusing
+	// the capacity of m.Data. After any error the KeepAlive stops reading.
 	ReadCM(ctx context.Context, m *Snooped) error
 }
 
 // Snooped is one overheard CM message.
 type Snooped struct {
-	// Sent tells a message that left the port from one that arrived.
+	// Sent is true for a message that left the port, and false for a message that arrived.
 	Sent bool
 	// Gap says that messages may have been missed between the previous one and this one.
 	Gap bool
