@@ -11,9 +11,9 @@ import (
 
 // An Addr names a queue pair, or a multicast group. It is a [net.Addr], and can be compared and used as a map key.
 type Addr struct {
-	// GID is the port's, or the group's MGID. It is zero for a sender that put no GRH on a unicast datagram.
+	// GID is the port's GID, or the group's MGID. It is zero for the sender of a unicast datagram that had no GRH.
 	GID mad.GID
-	// LID is the port's. For a group it is zero, because the MLID may change.
+	// LID is the port's LID. It is zero for a group, because the MLID may change.
 	LID mad.LID
 	// QPN is the queue pair's number, which for a group is 0xffffff.
 	QPN uint32
@@ -22,7 +22,7 @@ type Addr struct {
 // Network returns "ib".
 func (Addr) Network() string { return "ib" }
 
-// String returns a group's MGID, or else as in "fe80::2:c903:a1:b2c3 LID 4 QP 72".
+// String returns a group's MGID, or a queue pair's address in the form "fe80::2:c903:a1:b2c3 LID 4 QP 72".
 func (a Addr) String() string {
 	switch {
 	case a.QPN == ud.MulticastQPN:

@@ -13,17 +13,19 @@ import (
 	"github.com/madrigal-ib/madrigal/internal/ud"
 )
 
-// ErrTooLong is a datagram longer than the group's MTU, or a MAD longer than [mad.Size]. Nothing splits one.
+// ErrTooLong means that a datagram is longer than the group's MTU, or that a MAD is longer than [mad.Size]. This
+// package does not split messages.
 var ErrTooLong = errors.New("the datagram is too long")
 
-// Config tunes a Conn. The zero value suits most.
+// Config tunes a Conn. The zero value suits most programs.
 type Config struct {
-	// Queue is how many datagrams can wait to be read: 512 by default, and at most 16,384. The adapter gets as many
-	// buffers again, but at least 128, and each is 4 KiB of locked memory.
+	// Queue is how many datagrams can wait to be read. The default is 512, and the maximum is 16,384. The adapter gets
+	// the same number of further buffers, but at least 128. Each buffer takes 4 KiB of locked memory.
 	Queue int
 }
 
-// A Conn sends and receives a multicast group's datagrams. They may be lost, as with UDP. It never reads its own.
+// A Conn sends and receives a multicast group's datagrams. Datagrams may be lost, as with UDP. A Conn does not receive
+// the datagrams that it has sent.
 //
 // It is a [net.PacketConn], and a [net.Conn] whose remote address is the group. It is safe for concurrent use.
 type Conn struct {
@@ -45,11 +47,12 @@ type Message struct {
 	From Addr
 }
 
-// Listen opens a queue pair on m's port, and returns once it has the group's traffic. ctx bounds only that wait.
-// A send-only member's Conn gets nothing from the group, but does get replies.
+// Listen opens a queue pair on m's port, and returns once the queue pair is attached to the group. ctx limits only that
+// wait. The Conn of a send-only member receives nothing from the group, but does receive replies that are sent to it.
 //
-// The Conn follows m as [ib.Membership.Follow] says. It ends when m is released, and its methods then return
-// [net.ErrClosed]. If the device is removed or fails they return [ib.ErrPortGone]: call Listen again once m is restored.
+// The Conn follows the group through SM restarts, as [ib.Membership.Follow] does. After m is released, its methods
+// return [net.ErrClosed]. If the device is removed or fails, they return [ib.ErrPortGone]. Call Listen again once m is
+// restored.
 func Listen(ctx context.Context, m *ib.Membership, cfg Config) (*Conn, error) {
 	if m == nil || m.Port() == nil {
 		return nil, &mad.OpError{Op: "listen", Err: invalid("there is no membership; call Join first")}
@@ -114,7 +117,8 @@ func (c *Conn) read(p []byte) (int, Addr, error) {
 	return copy(p, d.data), addrOf(d.from), err
 }
 
-// ReadBatch waits for one datagram, takes as many more as have arrived and fit in batch, and returns how many.
+// ReadBatch waits for at least one datagram, and fills batch with the datagrams that have arrived. It returns their
+// number.
 func (c *Conn) ReadBatch(batch []Message) (int, error) {
 	if len(batch) == 0 {
 		return 0, c.fail("read from", invalid("the batch has a length of 0"))
@@ -135,8 +139,8 @@ func (c *Conn) ReadBatch(batch []Message) (int, error) {
 	return n, nil
 }
 
-// Write sends p to the group. Success means that the adapter has it, and not that anybody will get it. Write waits
-// only while the adapter's queue is full.
+// Write sends p to the group. Success means that the adapter has taken the datagram, and not that it was delivered.
+// Write blocks only while the adapter's queue is full.
 func (c *Conn) Write(p []byte) (int, error) {
 	if _, err := c.WriteBatch([][]byte{p}); err != nil {
 		return 0, err
@@ -144,16 +148,16 @@ func (c *Conn) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// WriteBatch sends datagrams to the group, in order and with fewer calls to the adapter than Write would take.
-// It returns how many it sent, with an error unless that is all. If one is longer than the MTU, none is sent.
+// WriteBatch sends datagrams to the group in order, with fewer calls to the adapter than Write would make. It returns
+// the number sent, and an error if that is not all of them. If any datagram is longer than the MTU, none is sent.
 func (c *Conn) WriteBatch(datagrams [][]byte) (int, error) {
 	g := c.group.info.Load()
 	route := routeTo(g, Addr{GID: g.MGID, LID: g.MLID, QPN: ud.MulticastQPN})
 	return c.write(g, &route, datagrams)
 }
 
-// WriteTo sends p to an [Addr]: the group, which RemoteAddr names, or one sender that ReadFrom named. A datagram for
-// one sender has the group's Q_Key, partition, SL and MTU.
+// WriteTo sends p to an [Addr]. That is either the group's address from RemoteAddr, or a sender's address from
+// ReadFrom. A datagram to a single sender uses the group's Q_Key, partition, SL and MTU.
 func (c *Conn) WriteTo(p []byte, to net.Addr) (int, error) {
 	g := c.group.info.Load()
 	peer, _ := to.(Addr)
@@ -201,7 +205,8 @@ func (c *Conn) RemoteAddr() net.Addr {
 // SetDeadline sets both deadlines.
 func (c *Conn) SetDeadline(t time.Time) error { return c.setDeadlines(t, &c.reading, &c.writing) }
 
-// SetReadDeadline makes reads fail with [os.ErrDeadlineExceeded] from t on, those that already wait too. Zero is never.
+// SetReadDeadline makes reads fail with [os.ErrDeadlineExceeded] from t on, including reads that are already waiting. A
+// zero t means no deadline.
 func (c *Conn) SetReadDeadline(t time.Time) error { return c.setDeadlines(t, &c.reading) }
 
 // SetWriteDeadline is SetReadDeadline for writes.
@@ -220,8 +225,8 @@ func (c *Conn) setDeadlines(t time.Time, deadlines ...*deadline) error {
 // Stats returns the Conn's counters. It works after Close too.
 func (c *Conn) Stats() Stats { return c.qp.stats() }
 
-// Close ends the calls that wait, lets what was written leave, and frees the queue pair. It does not release the
-// membership. It may be repeated.
+// Close ends the calls that are waiting, lets the written datagrams leave, and frees the queue pair. It does not
+// release the membership. It may be repeated.
 func (c *Conn) Close() error {
 	err := c.qp.close()
 	c.reading.set(time.Time{})

@@ -44,16 +44,17 @@ func (closedError) Is(target error) bool { return target == mad.ErrClosed || tar
 // errInterrupted is a wait that the caller's channel ended.
 var errInterrupted = os.ErrDeadlineExceeded
 
-// Stats counts what a queue pair has done. What the fabric loses is not known here: number the datagrams to find that.
+// Stats counts what a queue pair has done. It does not count losses in the fabric. To measure those, number your
+// datagrams.
 type Stats struct {
-	// Sent counts the datagrams given to the adapter, and SendErrors those of them that it has said it could not send.
+	// Sent counts the datagrams given to the adapter. SendErrors counts those that the adapter then failed to send.
 	Sent, SendErrors uint64
 	// Received counts the datagrams that were queued for reading.
 	Received uint64
-	// Dropped counts those that arrived and were discarded, because the queue was full or they were faulty.
+	// Dropped counts the datagrams that arrived and were discarded, because the queue was full or they were faulty.
 	Dropped uint64
-	// Overruns counts the times that the adapter may have run out of buffers, because this process got no processor.
-	// Adapters do not say how many datagrams they then drop.
+	// Overruns counts the times that the adapter may have run out of buffers, because this process got no CPU time. The
+	// adapter does not say how many datagrams it dropped.
 	Overruns uint64
 }
 

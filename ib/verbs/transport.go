@@ -12,17 +12,20 @@ import (
 
 // TransportConfig describes a Transport's queue pair. The zero value can be reached from any QP1.
 type TransportConfig struct {
-	// QKey 0 stands for [mad.GSIQKey], the only one that Linux's QP1 sends with. Like any with the top bit, it takes
-	// CAP_NET_RAW. Another needs no privilege, but then only other Transports can reach this one.
+	// QKey is the queue pair's Q_Key. The default is [mad.GSIQKey], which is the only Q_Key that Linux's QP1 sends
+	// with.
+	//
+	// A Q_Key with the top bit set, as the default has, needs CAP_NET_RAW. Any other Q_Key needs no privilege, but then
+	// only other Transports can reach this Transport.
 	QKey uint32
-	// PKey is the queue pair's one partition. 0 stands for the default.
+	// PKey is the queue pair's partition. If it is zero, the default partition is used.
 	PKey mad.PKey
-	// Queue is as in [Config].
+	// Queue is how many MADs can wait to be read. The default is 512, and the maximum is 16,384.
 	Queue int
 }
 
-// A Transport is a [mad.Transport] on a queue pair of its own, for [mad.Server.ServeTarget] or [mad.NewClient].
-// It carries single MADs of any general service class: only QP1 has the kernel's RMPP.
+// A Transport is a [mad.Transport] on a queue pair of its own, for [mad.Server.ServeTarget] or [mad.NewClient]. It
+// carries any general service class. A message must fit in one MAD, because the kernel does RMPP only on QP1.
 type Transport struct {
 	qp   *endpoint
 	pkey mad.PKey
@@ -72,8 +75,8 @@ func openTransport(port mad.Port, cfg TransportConfig) (*Transport, error) {
 	return t, nil
 }
 
-// Addr returns where others reach t, as a server's Redirect returns it. It reads the port's present LID, and has a GID
-// only if the port demands one.
+// Addr returns the address at which others reach t. Return it from [mad.ServerConfig.Redirect]. It has the port's
+// present LID, and has a GID only if the port requires a GRH.
 func (t *Transport) Addr() (mad.Addr, error) {
 	attr, err := t.qp.port.Attr()
 	if err != nil {
@@ -86,8 +89,9 @@ func (t *Transport) Addr() (mad.Addr, error) {
 	return addr, nil
 }
 
-// Send queues one MAD. It refuses another partition than t's, and a Q_Key with the top bit other than t's, which the
-// adapter would replace. So only a Transport with the default Q_Key can send to a QP1.
+// Send queues one MAD. It refuses an address in another partition than t's. It also refuses a Q_Key that has the top
+// bit set and differs from t's, because the adapter would replace it. So only a Transport with the default Q_Key can
+// send to a QP1.
 func (t *Transport) Send(ctx context.Context, p *mad.Packet) error {
 	to := ud.Route{Addr: p.Addr}
 	to.QPN, to.QKey = cmp.Or(to.QPN, 1), cmp.Or(to.QKey, mad.GSIQKey)
@@ -124,8 +128,8 @@ func (t *Transport) check(to *mad.Addr, data []byte) error {
 	return nil
 }
 
-// Recv waits for a MAD, and counts as dropped whatever has not the length of one. The adapter does not tell a sender's
-// Q_Key, so p.Addr has t's own.
+// Recv waits for a MAD. It discards a datagram of any other length, and counts it in Stats.Dropped. The adapter does
+// not report the sender's Q_Key, so p.Addr has t's own Q_Key.
 func (t *Transport) Recv(ctx context.Context, p *mad.Packet) error {
 	p.Data = p.Data[:0]
 	for len(p.Data) == 0 {
