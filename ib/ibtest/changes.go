@@ -14,7 +14,7 @@ type SMOption uint8
 const (
 	// Silent raises no port event, so that only the clients' probes find the change.
 	Silent SMOption = iota + 1
-	// NewMLIDs gives groups other MLIDs than they had.
+	// NewMLIDs gives groups different MLIDs from those that they had before.
 	NewMLIDs
 )
 
@@ -50,7 +50,7 @@ func (f *Fabric) MoveSM(node int, opts ...SMOption) {
 // StopSM leaves the subnet with no SM or SA until RestartSM or MoveSM. It raises no event.
 func (f *Fabric) StopSM() { f.sim.StopSM() }
 
-// SetLink pulls or restores a node's cable. A port that goes down loses its memberships. One that comes up is active
+// SetLink pulls or restores a node's cable. A port that goes down loses its memberships. A port that comes up is active
 // 20 ms after an SM finds it.
 func (f *Fabric) SetLink(node int, up bool) {
 	if f.accept(f.checkNode("set a link", node)) {
@@ -70,10 +70,10 @@ func (f *Fabric) SetLID(node int, lid mad.LID) error {
 	return nil
 }
 
-// Faults say what goes wrong with MADs, replies and Reports included. The zero value carries each at once.
+// Faults say what goes wrong with MADs, including replies and Reports. With the zero value every MAD arrives at once.
 type Faults struct {
-	// These are chances from 0 to 1, drawn for each MAD: that it is lost, arrives twice, is overtaken by later ones,
-	// or, if it is a request, is answered with Busy.
+	// Each of these is a probability from 0 to 1, drawn for each MAD. Loss drops the MAD, Duplicate delivers it twice,
+	// and Reorder lets later MADs overtake it. Busy answers a request with StatusBusy.
 	Loss, Duplicate, Reorder, Busy float64
 	// Delay, at most an hour, is added to every MAD.
 	Delay time.Duration
@@ -99,9 +99,11 @@ func (f *Fabric) SetFaults(x Faults) {
 	}
 }
 
-// RaiseTrap has the SA report a notice to its subscribers, unless the SM is stopped. A zero issuer becomes the SM.
-// It fails if a field is too wide for the wire, or if the notice is neither generic nor names its vendor. The SM raises
-// traps 64 to 67 and 128 by itself too, as things happen.
+// RaiseTrap makes the SA report a notice to its subscribers, unless the SM is stopped. If the notice has no issuer, the
+// SM is its issuer. RaiseTrap fails if a field is too wide for the wire, or if a notice that is not generic has no
+// vendor.
+//
+// The SM raises traps 64 to 67 and 128 by itself when those events happen.
 func (f *Fabric) RaiseTrap(n ib.Notice) error {
 	const op = "raise a trap"
 	if !n.IsGeneric && n.ProducerType == 0 {

@@ -35,7 +35,7 @@ func (r *runDirs[Port]) enter(port Port) *rundir.Process {
 	return r.dirs[port].Process()
 }
 
-// Client is Open for a test: an error ends the test, and the end of the test closes the client.
+// Client is like [Fabric.Open], but an error fails the test. The client is closed when the test ends.
 func (f *Fabric) Client(t TB, node int, opts ...ib.Option) *ib.Client {
 	t.Helper()
 	c, err := f.Open(context.Background(), node, opts...)
@@ -54,7 +54,7 @@ func (f *Fabric) Client(t TB, node int, opts ...ib.Option) *ib.Client {
 	return c
 }
 
-// Open returns a client on a node, as another process there would get: the clients of a node share one agent.
+// Open returns a client on a node. Each client acts as a separate process, and the clients of a node share one agent.
 // The options ib.WithPort and ib.WithRunDir have no effect.
 func (f *Fabric) Open(ctx context.Context, node int, opts ...ib.Option) (*ib.Client, error) {
 	const op = "open a client"
@@ -105,8 +105,8 @@ func (f *Fabric) forget(c weak.Pointer[ib.Client]) {
 	delete(f.ended, c)
 }
 
-// Crash ends a client as SIGKILL would end its process: it releases nothing and tells no one. The node's other
-// clients, or the next one opened there, clean up after it.
+// Crash ends a client as SIGKILL would end its process. The client releases nothing. The node's other clients clean up
+// after it, or else the next client that is opened there does.
 func (f *Fabric) Crash(c *ib.Client) {
 	f.mu.Lock()
 	p, over := f.processes[c], f.processes == nil || f.ended[weak.Make(c)]

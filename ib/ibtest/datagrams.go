@@ -18,12 +18,17 @@ func (p *clientPort) OpenDatagramQP(r ud.Receiver) (ud.QP, error) {
 	return p.Port.(ud.Simulated).OpenDatagramQP(r)
 }
 
-// A MulticastQP stands for a UD queue pair of the application's own verbs binding. It is an [ib.QueuePair], and safe
+// A MulticastQP simulates a UD queue pair of the application's own verbs binding. It is an [ib.QueuePair], and is safe
 // for concurrent use.
 //
-// It gets a datagram if the sender's port is a member, its own port is one that receives, and it has the datagram's
-// MGID, MLID, Q_Key and partition. With the SM stopped, traffic goes on. A new SM cuts off every port until that has
-// joined again. [Faults] do not touch datagrams.
+// It receives a datagram if all of these hold:
+//
+//   - the sender's port is a member of the group;
+//   - its own port is a member that is not send-only;
+//   - it has the datagram's MGID, MLID, Q_Key and partition.
+//
+// Traffic goes on while the SM is stopped. A new SM cuts off each port until the port has joined again. [Faults] do not
+// apply to datagrams.
 type MulticastQP struct {
 	port   mad.Port
 	unread unread
@@ -62,7 +67,7 @@ func (q *MulticastQP) use(op string, do func() error) error {
 	return nil
 }
 
-// Configure sets the Q_Key and the partition, and where Send sends.
+// Configure sets the Q_Key, the partition, and the group to which Send sends.
 func (q *MulticastQP) Configure(g ib.GroupInfo) error {
 	return q.use("configure a queue pair", func() error {
 		pkeys, err := q.port.PKeys()
@@ -78,19 +83,19 @@ func (q *MulticastQP) Configure(g ib.GroupInfo) error {
 	})
 }
 
-// Attach is ibv_attach_mcast. As with hfi1, it fails with EINVAL while a queue pair on the node has the MGID with
-// another MLID.
+// Attach simulates ibv_attach_mcast. Like the hfi1 driver, it fails with EINVAL while a queue pair on the node is
+// attached to the MGID with another MLID.
 func (q *MulticastQP) Attach(mgid ib.GID, mlid ib.LID) error {
 	return q.use("attach", func() error { return q.qp.Attach(mgid, mlid) })
 }
 
-// Detach is ibv_detach_mcast.
+// Detach simulates ibv_detach_mcast.
 func (q *MulticastQP) Detach(mgid ib.GID, mlid ib.LID) error {
 	return q.use("detach", func() error { return q.qp.Detach(mgid, mlid) })
 }
 
-// Send sends to the group that Configure last gave. The datagram has arrived, or is lost, when Send returns. A sender
-// that is attached gets it too.
+// Send sends to the group of the last Configure. When Send returns, the datagram has either arrived or been lost. A
+// sender that is attached receives its own datagram.
 func (q *MulticastQP) Send(data []byte) error {
 	return q.use("send", func() error {
 		g := q.group
@@ -106,7 +111,7 @@ func (q *MulticastQP) Send(data []byte) error {
 	})
 }
 
-// Received returns the datagrams that have arrived since the last call: the first 65,536, if there were more.
+// Received returns the datagrams that have arrived since the last call. It keeps only the first 65,536.
 func (q *MulticastQP) Received() [][]byte {
 	q.unread.mu.Lock()
 	defer q.unread.mu.Unlock()

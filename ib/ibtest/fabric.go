@@ -22,33 +22,34 @@ type TB interface {
 
 // Config describes a fabric. The zero value gives four nodes.
 type Config struct {
-	// Nodes is the number of adapters, at most 48,900.
+	// Nodes is the number of adapters. The default is 4, and the maximum is 48,900.
 	Nodes int
-	// Topology, instead of Nodes, is the output of ibnetdiscover or a file for ibsim, as topology.Read takes them. Each
-	// cabled port of an adapter becomes a node, in order, with its name, GUID, LID and rate, or 4xEDR if none is given.
+	// Topology, if set, describes the subnet instead of Nodes. It is the output of ibnetdiscover, or a topology file
+	// for ibsim. Each cabled port of an adapter becomes a node, in the order of the file. The node keeps its name,
+	// GUID, LID and rate. A link with no rate runs at 4xEDR.
 	Topology io.Reader
-	// Seed drives the chances of [Faults].
+	// Seed seeds the random choices of [Faults].
 	Seed uint64
 
 	// FlowControl imitates current kernels, such as Linux 7.2. They let an agent have 16 SA requests awaiting a reply,
 	// or 128 of the CM or of subnet management, and hold back the rest.
 	FlowControl bool
 	// HardenedSA imitates the enhanced trust model of NVIDIA's SM. To a client without [SMKey] the SA serves only
-	// ClassPortInfo, PathRecord, InformInfo, and the Get, Set and Delete of MCMemberRecord and ServiceRecord. It drops
-	// all else without an answer, and so any registration beyond Caps.
+	// ClassPortInfo, PathRecord, InformInfo, and the Get, Set and Delete of MCMemberRecord and ServiceRecord. It does
+	// not answer any other request, or a registration beyond Caps.
 	HardenedSA bool
-	// Caps needs HardenedSA.
+	// Caps limits the registrations of each port. It may be set only with HardenedSA.
 	Caps Caps
-	// MLX4 makes every adapter the physical function of a ConnectX-3 with SR-IOV on. It drops each Get of
-	// MCMemberRecord, and CM messages about a connection that it has not seen being opened.
+	// MLX4 makes every adapter the physical function of a ConnectX-3 with SR-IOV on. Such an adapter drops each Get of
+	// MCMemberRecord. It also drops CM messages about a connection that it has not seen being opened.
 	MLX4 bool
 }
 
 // SMKey is the key that the simulated SA trusts.
 const SMKey = testfabric.SMKey
 
-// Caps are the most registrations that a hardened SA takes from one port. Zero stands for the usual number: 128 groups,
-// 32 services and 32 subscriptions.
+// Caps are the most registrations that a hardened SA takes from one port. The defaults are 128 groups, 32 services and
+// 32 subscriptions.
 type Caps struct {
 	Groups, Services, Subscriptions int
 }
@@ -66,8 +67,8 @@ type Fabric struct {
 	mistake   error                            // the first, outside a test
 }
 
-// New is NewFabric for a test: an error ends the test, and the end of the test closes the fabric. If t has
-// Logf, as testing.T does, each line of Config.Topology that was skipped is logged.
+// New is like [NewFabric], but an error fails the test. The fabric is closed when the test ends. If t has Logf, as
+// testing.T does, New logs each line of Config.Topology that it skipped.
 func New(t TB, cfg Config) *Fabric {
 	t.Helper()
 	f, err := NewFabric(cfg)
@@ -154,7 +155,7 @@ func (f *Fabric) Description(node int) string {
 }
 
 // Port returns a new handle on a node's port, for packages mad, sa and cm. If there is no such node, the handle's
-// methods say so.
+// methods return errors.
 func (f *Fabric) Port(node int) mad.Port {
 	if err := f.checkNode("open a port", node); !f.accept(err) {
 		return absentPort{err}
@@ -162,7 +163,8 @@ func (f *Fabric) Port(node int) mad.Port {
 	return f.sim.Port(node)
 }
 
-// QP opens a datagram queue pair above QP1, as an application would through verbs.
+// QP opens a datagram queue pair for MADs, with a number above 1. It takes the place of verbs.OpenTransport on this
+// fabric.
 func (f *Fabric) QP(node int, qpn, qkey uint32) (mad.Transport, error) {
 	if err := f.checkNode("open a QP", node); err != nil {
 		return nil, err

@@ -11,7 +11,8 @@ import (
 	"github.com/madrigal-ib/madrigal/internal/testfabric"
 )
 
-// Host returns a machine whose ports are some of the nodes, for packages health and ibprom. Node 3 is its port "sim3:1".
+// Host returns a machine that has the given nodes as its ports, for packages health and ibprom. The port of node 3 is
+// named "sim3:1".
 func (f *Fabric) Host(nodes ...int) umad.Host {
 	h := &simulatedHost{sim: f.sim}
 	for _, node := range nodes {

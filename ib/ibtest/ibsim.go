@@ -9,12 +9,16 @@ import (
 	"github.com/madrigal-ib/madrigal/internal/testfabric/ibsim"
 )
 
-// Ibsim is the way to a running ibsim, whose own preload library cannot reach a Go program. The zero value finds it as
-// that library does. It works on Linux, in real time, and is safe for concurrent use.
+// Ibsim connects clients to a running ibsim simulator, whose own preload library does not work with Go programs. The
+// zero value finds the simulator as that library does. Ibsim works only on Linux and in real time. It is safe for
+// concurrent use.
 //
-// ibsim is less than a kernel. It raises no port events, so only probes notice an SM restart. It cuts tables short,
-// which shows as sa.ErrTruncated. Of its ten slots OpenSM takes one, and each port or client one, or two while it
-// receives requests or Reports; only Close frees them.
+// ibsim has these limits:
+//
+//   - It raises no port events, so only probes notice an SM restart.
+//   - It cuts tables short, which shows as sa.ErrTruncated.
+//   - It has ten slots for programs. OpenSM takes one slot. Each port or client takes one, or two while it receives
+//     requests or Reports. Only Close frees a slot.
 type Ibsim struct {
 	// Socket is the simulator's name. The default is $IBSIM_SOCKNAME, or else "sim".
 	Socket string
@@ -22,7 +26,7 @@ type Ibsim struct {
 	runDirs runDirs[mad.GUID]
 }
 
-// Port attaches to a node, named as in ibsim's topology. The empty name is $SIM_HOST, or else the first node.
+// Port attaches to a node, by its name in ibsim's topology. An empty name stands for $SIM_HOST, or else the first node.
 func (s *Ibsim) Port(node string) (mad.Port, error) {
 	p, err := ibsim.Open(ibsim.Config{Socket: s.Socket, Node: node})
 	if err != nil {
@@ -31,8 +35,8 @@ func (s *Ibsim) Port(node string) (mad.Port, error) {
 	return p, nil
 }
 
-// Open returns a client on a node, named as for Port. It shares its agent with the clients that s opens on that
-// node, and with no others.
+// Open returns a client on a node, which is named as for [Ibsim.Port]. The client shares its agent only with the other
+// clients that s opens on that node.
 func (s *Ibsim) Open(ctx context.Context, node string, opts ...ib.Option) (*ib.Client, error) {
 	port, err := s.Port(node)
 	if err != nil {

@@ -33,8 +33,8 @@ type Subscription struct {
 	Trap uint16
 }
 
-// Subscriptions returns the SA's subscriptions, by node and then trap. As with OpenSM, one made before a node's LID
-// changed stays until the SM restarts.
+// Subscriptions returns the SA's subscriptions, by node and then trap. As with OpenSM, a subscription that was made
+// before a node's LID changed stays until the SM restarts.
 func (f *Fabric) Subscriptions() (subs []Subscription) {
 	for _, s := range f.sim.Subscriptions() {
 		subs = append(subs, Subscription{s.Node, s.TrapNumber})
@@ -42,7 +42,7 @@ func (f *Fabric) Subscriptions() (subs []Subscription) {
 	return subs
 }
 
-// Totals counts what the SA holds. It is zero when nothing has leaked.
+// Totals counts what the SA holds. After every client has closed, anything but zero is a leak.
 type Totals struct{ Groups, Memberships, Services, Subscriptions int }
 
 // Totals returns the SA's present counts.

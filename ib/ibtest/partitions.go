@@ -6,10 +6,11 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/mad"
 )
 
-// SetPartition says which nodes are full and which are limited members of a partition. The other nodes leave it.
+// SetPartition sets the full and the limited members of a partition. All other nodes leave the partition. The SA hides
+// from each node the nodes that it cannot talk to.
 //
-// At first all nodes are full members of the default partition. As with OpenSM, a node that is left out of that one
-// stays a limited member, and the SM's node a full member. The SA hides from each node the nodes that it cannot talk to.
+// At first all nodes are full members of the default partition. As with OpenSM, a node that you leave out of the
+// default partition stays a limited member of it, and the SM's node stays a full member.
 func (f *Fabric) SetPartition(key mad.PKey, full, limited []int) error {
 	const op = "set a partition"
 	if key.SamePartition(0) {
