@@ -27,6 +27,10 @@ type Event struct {
 	Resent bool
 	// Lost is the number of Events that a Gap stands for.
 	Lost uint64
+
+	// outsider is the process that wrote a Sent, by its ID in the host's namespace. It is 0 for the kernel, for programs
+	// that are built on Madrigal, and without Config.outsiders.
+	outsider int
 }
 
 // Header decodes the start of the MAD.

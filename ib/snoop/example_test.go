@@ -53,6 +53,21 @@ func ExampleRepairDeletes() {
 	}
 }
 
+func ExampleAdoptJoins() {
+	ctx := context.Background()
+	var client *ib.Client // from ib.Open
+
+	adopter, err := snoop.AdoptJoins(ctx, client)
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	defer adopter.Close() // closes the client too
+	for _, a := range adopter.Status().Adoptions {
+		fmt.Println(a.PID, mad.Printable(a.Command), a.MGID)
+	}
+}
+
 func ExampleDescribe() {
 	var e snoop.Event
 	header := mad.Header{Class: mad.ClassSA, Method: mad.MethodGetResp, Attr: sa.AttrPathRecord, Status: sa.StatusNoRecords}

@@ -25,8 +25,11 @@ func (h host) has(capability uint) bool { return h.caps&(1<<capability|1<<capSys
 
 // modules lists those whose code cfg hooks.
 func (c *Config) modules() []string {
-	if c.Failures {
+	switch {
+	case c.Failures:
 		return []string{"ib_core", "ib_cm", "ib_umad"}
+	case c.outsiders:
+		return []string{"ib_core", "ib_umad"}
 	}
 	return []string{"ib_core"}
 }

@@ -19,3 +19,7 @@ func missing() string { return "" }
 func openKernel(context.Context, *Config) (source, time.Time, error) {
 	return nil, time.Time{}, probe()
 }
+
+func canFollowProcesses() error { return probe() }
+
+func followProcess(int) (process, error) { return nil, probe() }

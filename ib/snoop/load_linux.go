@@ -56,6 +56,8 @@ var (
 		{"sent_reposted", "ib_core", "ib_mad_error_handler"},
 		{"received", "ib_core", "ib_mad_recv_done_handler"},
 	}
+	// This comes before the trafficHooks, which look up what it notes.
+	writeHook  = hook{"umad_written", "ib_umad", "ib_umad_write"}
 	sampleHook = hook{"sample_device", "ib_core", "ib_get_device_fw_str"}
 )
 
@@ -65,6 +67,9 @@ func (c *Config) hooks() (hooks []hook) {
 	}
 	if c.Failures && c.Traffic {
 		hooks = append(hooks, resendHooks...)
+	}
+	if c.outsiders {
+		hooks = append(hooks, writeHook)
 	}
 	if c.Traffic {
 		hooks = slices.Concat(hooks, formattedHooks, trafficHooks)
@@ -211,6 +216,9 @@ func (h host) configure(spec *ebpf.CollectionSpec, cfg *Config, only portID, tra
 	if !cfg.Failures {
 		dropMaps(spec, failureTables...)
 	}
+	if !cfg.outsiders {
+		spec.Maps["writers"].MaxEntries = 1 // the programs still name it
+	}
 	nameOffset, err := h.findNameOffset(spec)
 	if err != nil {
 		return err
@@ -221,7 +229,7 @@ func (h host) configure(spec *ebpf.CollectionSpec, cfg *Config, only portID, tra
 		"name_offset": nameOffset, "only_device": device, "only_port": only.number,
 		"by_class": len(cfg.Classes) > 0, "classes": bitmap(1<<8, cfg.Classes),
 		"by_attr": len(cfg.Attrs) > 0, "attrs": bitmap(1<<16, cfg.Attrs),
-		"with_traffic": cfg.Traffic, "with_withdrawals": cfg.Withdrawals,
+		"with_traffic": cfg.Traffic, "with_withdrawals": cfg.Withdrawals, "with_outsiders": cfg.outsiders,
 	}
 	for field, offset := range traceOffsets {
 		constants["trace_"+field] = offset
@@ -255,7 +263,7 @@ func bitmap[T ~uint8 | ~uint16](bits int, set []T) []byte {
 // fw_ver passes that structure to a function, where a probe copies it.
 func (h host) findNameOffset(spec *ebpf.CollectionSpec) (uint32, error) {
 	spec = spec.Copy()
-	dropMaps(spec, "traffic", "failures")
+	dropMaps(spec, "traffic", "failures", "writers")
 	dropMaps(spec, failureTables...)
 	loaded, err := load(spec, []hook{sampleHook})
 	if err != nil {

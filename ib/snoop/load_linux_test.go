@@ -21,7 +21,7 @@ func TestBothObjectsHaveEveryHookAndNeedNoKernelBTF(t *testing.T) {
 		require.NoError(t, err)
 		spec, err := ebpf.LoadCollectionSpecFromReader(bytes.NewReader(elf))
 		require.NoError(t, err)
-		for _, hook := range append((&Config{Traffic: true, Failures: true, Retries: true}).hooks(), sampleHook) {
+		for _, hook := range append((&Config{Traffic: true, Failures: true, Retries: true, outsiders: true}).hooks(), sampleHook) {
 			require.Contains(t, spec.Programs, hook.program)
 			for _, instruction := range spec.Programs[hook.program].Instructions {
 				assert.Nil(t, btf.CORERelocationMetadata(&instruction))

@@ -18,6 +18,7 @@ const (
 type record struct {
 	ns, lost           uint64
 	remoteQPN, qkey    uint32
+	outsider           uint32
 	remoteLID          mad.LID
 	pkeyIndex          uint16
 	kind               Kind
@@ -39,7 +40,7 @@ func parseRecord(b []byte) (record, error) {
 		ns: le.Uint64(b), lost: le.Uint64(b[8:]), remoteQPN: le.Uint32(b[16:]), qkey: le.Uint32(b[20:]),
 		remoteLID: mad.LID(le.Uint16(b[24:])), pkeyIndex: le.Uint16(b[26:]),
 		kind: Kind(b[28]), sender: Sender(b[29]), completion: b[30], port: b[31], sl: b[32], pathBits: b[33],
-		resent: b[35] != 0, mad: (*[mad.Size]byte)(b[recordSize-mad.Size:]),
+		resent: b[35] != 0, outsider: le.Uint32(b[36:]), mad: (*[mad.Size]byte)(b[recordSize-mad.Size:]),
 	}
 	r.device, _, _ = bytes.Cut(b[40:40+deviceNameSize], []byte{0})
 	if b[34] != 0 {

@@ -20,6 +20,8 @@ type Holder interface {
 type Repairer struct {
 	holder  Holder
 	deletes *deletes
+	// observe, if set, sees each Event with its outsider before the Repairer acts on it.
+	observe func(*Event)
 	cancel  context.CancelFunc
 	done    chan struct{}
 
@@ -44,6 +46,10 @@ type RepairStats struct {
 //
 // ctx bounds only the start, whose errors are those of Open. Close the Repairer before the client.
 func RepairDeletes(ctx context.Context, client Holder) (*Repairer, error) {
+	return startRepairer(ctx, client, nil)
+}
+
+func startRepairer(ctx context.Context, client Holder, observe func(*Event)) (*Repairer, error) {
 	if client == nil {
 		return nil, &mad.OpError{Op: "snoop", Err: errors.New("there is no client to repair")}
 	}
@@ -51,7 +57,7 @@ func RepairDeletes(ctx context.Context, client Holder) (*Repairer, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Repairer{holder: client, deletes: newDeletes(attr.GUID), done: make(chan struct{})}
+	r := &Repairer{holder: client, deletes: newDeletes(attr.GUID), observe: observe, done: make(chan struct{})}
 	s, err := r.listen(ctx)
 	if err != nil {
 		return nil, err
@@ -74,7 +80,7 @@ func RepairDeletes(ctx context.Context, client Holder) (*Repairer, error) {
 func (r *Repairer) listen(ctx context.Context) (*Snooper, error) {
 	return Open(ctx, Config{
 		Traffic: true, Port: r.deletes.port.String(), Classes: []mad.Class{mad.ClassSA},
-		Attrs: []mad.AttrID{sa.AttrMCMemberRecord, sa.AttrServiceRecord, mad.AttrInformInfo},
+		Attrs: []mad.AttrID{sa.AttrMCMemberRecord, sa.AttrServiceRecord, mad.AttrInformInfo}, outsiders: r.observe != nil,
 	})
 }
 
@@ -93,6 +99,9 @@ func (r *Repairer) read(ctx context.Context, s *Snooper) error {
 			continue
 		default:
 			e.Time = s.steady(e.Time)
+			if r.observe != nil {
+				r.observe(&e)
+			}
 			if d, ok := r.deletes.see(&e); ok {
 				r.report(ctx, d)
 			}

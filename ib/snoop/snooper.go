@@ -53,6 +53,9 @@ type Config struct {
 	// BufferSize is the bytes of kernel memory for Traffic not yet read, at 408 an Event. It is rounded up to a power of
 	// two, of at least 64 KiB. The default is 4 MiB, and the limit 1 GiB.
 	BufferSize int
+
+	// outsiders fills in Event.outsider.
+	outsiders bool
 }
 
 func (c *Config) check() error {
@@ -250,7 +253,7 @@ func (s *Snooper) take(e *Event) (bool, error) {
 	local := s.locals.of(r, at)
 	*e = Event{
 		Time: at, Kind: r.kind, Port: local.name, Route: r.route(local.lid, local.pkey), MAD: *r.mad,
-		Sender: r.sender, Completion: r.completion, Resent: r.resent,
+		Sender: r.sender, Completion: r.completion, Resent: r.resent, outsider: int(r.outsider),
 	}
 	if !s.showKeys {
 		e.BlankKeys()

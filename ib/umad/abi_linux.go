@@ -27,14 +27,20 @@ const (
 	offGID        = 36
 	offFlowLabel  = 52
 	offPKeyIndex  = 56
+	offMark       = 60
 	headerSize    = 64
 )
+
+// senderMark is in the reserved bytes of every header. The kernel ignores it, and it never goes on the wire. By it
+// snoop.AdoptJoins knows Madrigal's own joins, in whichever process: see MADRIGAL_MARK in ib/snoop/bpf/senders.h.
+const senderMark = 0x4d44474c
 
 // A header is a struct ib_user_mad_hdr. Its agent id and its retries are always 0.
 type header [headerSize]byte
 
 func (h *header) encode(a *mad.Addr, qpn uint32, pkeyIndex uint16, replyWithin time.Duration) {
 	*h = header{offSL: a.SL, offPathBits: a.PathBits}
+	binary.NativeEndian.PutUint32(h[offMark:], senderMark)
 	if replyWithin > 0 {
 		millis := (replyWithin-1)/time.Millisecond + 1
 		binary.NativeEndian.PutUint32(h[offTimeout:], uint32(min(millis, math.MaxInt32)))

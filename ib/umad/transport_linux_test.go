@@ -111,15 +111,15 @@ func TestField06AddressHasTheKernelsLayout(t *testing.T) {
 	}
 	p := packet(mad.ClassSA, mad.Size, to)
 	p.ReplyWithin = 257*time.Millisecond + 1
-	timeout, index := "02010000", "0100"
+	timeout, index, mark := "02010000", "0100", "4c47444d"
 	if binary.NativeEndian.Uint16([]byte{0, 1}) == 1 {
-		timeout, index = "00000102", "0001"
+		timeout, index, mark = "00000102", "0001", "4d44474c"
 	}
 	frame := r.written(p)
 	assert.Equal(t, strings.Join([]string{
 		"00000000", "00000000", timeout, "00000000", "00000000", // id, status, timeout_ms, retries, length
 		"0056789a", "00000000", "1234", "05", "03", // qpn, qkey, lid, sl, path_bits
-		"01", "04", "06", "07", "fe800000000000000000000000000002", "000bcdef", index, "000000000000",
+		"01", "04", "06", "07", "fe800000000000000000000000000002", "000bcdef", index, "0000", mark,
 	}, ""), hex.EncodeToString(frame[:headerSize]))
 
 	r.inject(frame)

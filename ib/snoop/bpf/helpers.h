@@ -16,6 +16,7 @@ static void *(*const map_lookup)(void *map, const void *key) = (void *)1;
 static long (*const map_update)(void *map, const void *key, const void *value, u64 flags) = (void *)2;
 static long (*const map_delete)(void *map, const void *key) = (void *)3;
 static u64 (*const monotonic_ns)(void) = (void *)5;
+static u64 (*const process_and_thread)(void) = (void *)14;
 static long (*const read_kernel)(void *to, u32 size, const void *from) = (void *)113;
 static long (*const read_kernel_string)(void *to, u32 size, const void *from) = (void *)115;
 static void *(*const ring_reserve)(void *ring, u64 size, u64 flags) = (void *)131;

@@ -51,7 +51,9 @@ enum {
 	QP_DEVICE = 0, /* ib_qp */
 	WC_STATUS = 8, /* ib_wc */
 	PACKET_SEND_BUF = 0, /* ib_umad_packet */
+	PACKET_HEADER = 40,
 	PACKET_ADDRESS = 68,
+	HEADER_MARK = 60, /* ib_user_mad_hdr, in its reserved bytes */
 	WR_SEND_BUF = 56, /* ib_mad_send_wr_private */
 	WR_DESTINATION = 216,
 	WR_SEGMENTS_MIN = 272,

@@ -14,7 +14,7 @@ struct record {
 	u32 remote_qpn, qkey;
 	u16 remote_lid, pkey_index;
 	u8 kind, sender, completion, port, sl, path_bits, has_grh, resent;
-	u32 unused2;
+	u32 outsider; /* see senders.h */
 	u64 device[NAME_WORDS];
 	u8 grh[GRH_SIZE];
 	u8 mad[MAD_SIZE];

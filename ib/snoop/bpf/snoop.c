@@ -4,6 +4,7 @@
 #include "layout.h"
 #include "record.h"
 #include "failures.h"
+#include "senders.h"
 
 char licence_text[] SEC("license") = "Dual MIT/GPL";
 
@@ -83,6 +84,7 @@ INLINE int sent(void *wr, u32 site)
 	if (!r)
 		return 0;
 	copy_send(r, wr, &buf);
+	r->outsider = outsider_of(wr, &buf);
 	/* A note with another TID is from before this program was attached. */
 	if (noted && note->tid == ((struct mad_header *)r->mad)->tid) {
 		r->remote_lid = note->dlid;
