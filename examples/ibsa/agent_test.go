@@ -20,6 +20,7 @@ import (
 	"github.com/madrigal-ib/madrigal/ib"
 	"github.com/madrigal-ib/madrigal/ib/acm"
 	"github.com/madrigal-ib/madrigal/ib/sa"
+	"github.com/madrigal-ib/madrigal/ib/snoop"
 	"github.com/madrigal-ib/madrigal/ib/umad"
 	"github.com/madrigal-ib/madrigal/internal/testfabric"
 )
@@ -66,6 +67,20 @@ func TestAgentRefusesFlagsThatWouldDoNothing(t *testing.T) {
 		for _, flags := range []string{"--all-ports --port sim1", "--hosts-file hosts", "--acm-dir /nowhere", "--follow-traps"} {
 			assert.Equal(t, cli.ExitUsage, w.ibsa("agent "+flags).status, flags)
 		}
+	})
+}
+
+func TestStatusShowsAdoptionsAndWhatIsUnknown(t *testing.T) {
+	simulate(t, testfabric.Config{}, func(w *world) {
+		w.adopted = &snoop.AdopterStatus{Gaps: 2, Skipped: 1, WhySkipped: "too many", Adoptions: []snoop.Adoption{
+			{PID: 7, Command: "feed\x1b[2J", MGID: someMGID, JoinState: ib.FullMember},
+		}}
+		text := w.ibsa("status").out
+		for _, want := range []string{"earlier joins are unknown", "gaps     2", "skipped  1; the last was too many", someGroup + ` +FullMember +held +7 +feed`} {
+			assert.Regexp(t, want, text)
+		}
+		assert.NotContains(t, text, "\x1b")
+		assert.Equal(t, "agent adopter adoption", output.Text(column(t, w.ibsa("status --json").out, "kind")))
 	})
 }
 

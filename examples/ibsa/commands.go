@@ -94,7 +94,8 @@ var commands = []*command{
 		examples: []string{"watch", "watch --trap port-up,port-down --json"},
 	}, {
 		name: "status", summary: "show what this port holds, and for whom", run: agent.Status,
-		about:    "Shows which process runs the port's agent, and each registration with its state and holders.",
+		about: "Shows which process runs the port's agent, and each registration with its state and holders.\n" +
+			"What ibsa agent --adopt holds for other programs follows, each with its process.",
 		flags:    []string{"all-ports", "timeout"},
 		examples: []string{"status", "status --all-ports"},
 	}, {
@@ -115,8 +116,10 @@ var commands = []*command{
 		name: "agent", summary: "run the port's agent, so that clean-up is always prompt", run: agent.Run,
 		about: "Takes the port's agent over and stays, holding nothing. It is optional: without it, what the last\n" +
 			"process leaves when it is killed waits for the next one, or for ibsa gc. With --all-ports it\n" +
-			"follows ports that come and go. It can also answer other programs' path lookups, in place of ibacm.",
-		flags:    []string{"all-ports", "serve-paths", "acm-socket", "acm-dir", "hosts-file", "follow-traps", "probe-interval"},
+			"follows ports that come and go. It can also answer other programs' path lookups, in place of ibacm.\n" +
+			"With --adopt it counts, restores and cleans up the groups that programs on libibumad join. A script\n" +
+			"that joins and exits then loses its group.",
+		flags:    []string{"all-ports", "adopt", "serve-paths", "acm-socket", "acm-dir", "hosts-file", "follow-traps", "probe-interval"},
 		examples: []string{"agent --port mlx5_0:1", "agent --all-ports --serve-paths"},
 	},
 }

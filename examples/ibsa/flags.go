@@ -103,6 +103,7 @@ var flags = []*flag{
 	{"save", "FILE", "save a reading of the error counters", func(o *options) setter { return into(&o.Save, asTyped) }},
 	{"no-sa", "", "do not check that the SA answers", func(o *options) setter { return into(&o.NoSA, tool.ParseBool) }},
 	{"all-ports", "", "every InfiniBand port of this host", func(o *options) setter { return into(&o.AllPorts, tool.ParseBool) }},
+	{"adopt", "", "hold the groups that programs on libibumad join, until they end", func(o *options) setter { return into(&o.Adopt, tool.ParseBool) }},
 	{"serve-paths", "", "answer the kernel's path lookups from a cache", func(o *options) setter { return into(&o.PathService.Kernel, tool.ParseBool) }},
 	{"acm-socket", "", "answer librdmacm and ib_acme; programs die when this ends", func(o *options) setter { return into(&o.PathService.Socket, tool.ParseBool) }},
 	{"acm-dir", "DIR", "where to make their sockets (default /run)", func(o *options) setter { return into(&o.PathService.SocketDir, asTyped) }},

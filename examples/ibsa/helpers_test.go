@@ -19,6 +19,7 @@ import (
 	"github.com/madrigal-ib/madrigal/ib"
 	"github.com/madrigal-ib/madrigal/ib/acm"
 	"github.com/madrigal-ib/madrigal/ib/mad"
+	"github.com/madrigal-ib/madrigal/ib/snoop"
 	"github.com/madrigal-ib/madrigal/ib/umad"
 	"github.com/madrigal-ib/madrigal/internal/rundir"
 	"github.com/madrigal-ib/madrigal/internal/testfabric"
@@ -38,6 +39,7 @@ type world struct {
 	t       *testing.T
 	host    tool.Host
 	folder  rundir.Memory
+	adopted *snoop.AdopterStatus
 	clients int // how many ibsa has opened
 }
 
@@ -57,6 +59,7 @@ func simulate(t *testing.T, cfg testfabric.Config, story func(w *world)) {
 			PathStats:   func(context.Context, string) (acm.Stats, error) { return acm.Stats{}, acm.ErrNotRunning },
 			MissingEBPF: func() string { return "" },
 			Overhear:    func(_ context.Context, _ string, greet func() error) error { return greet() },
+			Adoptions:   func(context.Context, string, *ib.Client) (*snoop.AdopterStatus, error) { return w.adopted, nil },
 			Leftovers:   func(string, mad.GUID) int { return 0 },
 			StartChild:  w.startChild,
 			Files:       fstest.MapFS{"proc/sys/kernel/osrelease": {Data: []byte("6.1.0\n")}},

@@ -36,6 +36,7 @@ func main() {
 			PathStats:   acm.ReadStats,
 			MissingEBPF: snoop.Missing,
 			Repair:      agent.Repair,
+			Adoptions:   agent.ReadAdoptions,
 			Overhear:    diagnose.Overhear,
 			Leftovers:   agent.CountLeftovers,
 			StartChild:  diagnose.StartChild,

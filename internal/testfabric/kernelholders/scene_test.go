@@ -55,10 +55,12 @@ func newIPScene(t *testing.T) (_ *scene, address string) {
 }
 
 // sceneOf states none of the group's parameters, so each join of the kernel's shows that it got the right ones.
-func sceneOf(t *testing.T, mgid mad.GID) *scene {
+func sceneOf(t *testing.T, mgid mad.GID) *scene { return sceneWith(t, mgid, ib.GroupParams{}) }
+
+func sceneWith(t *testing.T, mgid mad.GID, params ib.GroupParams) *scene {
 	s := &scene{t: t, dir: runDir(t), mgid: mgid}
 	var err error
-	s.group, err = open(t, senderNode, runDir(t)).Join(t.Context(), ib.Group{MGID: mgid, Create: &ib.GroupParams{}})
+	s.group, err = open(t, senderNode, runDir(t)).Join(t.Context(), ib.Group{MGID: mgid, Create: &params})
 	require.NoError(t, err)
 	s.receiver, s.sender = s.udcast("recv", node), s.udcast("send", senderNode)
 	return s
@@ -106,12 +108,19 @@ func (s *scene) udcast(role string, node int) *lab.Process {
 
 // count returns what has come, and what has gone missing, since the last count.
 func (s *scene) count() (received, lost int) {
+	received, lost, _ = s.tally()
+	return received, lost
+}
+
+// tally is count, with the longest time between two datagrams that had a loss between them.
+func (s *scene) tally() (received, lost int, gap time.Duration) {
 	s.marks++
 	s.receiver.Send(fmt.Sprint("mark ", s.marks))
 	line := s.receiver.Expect(fmt.Sprint(s.marks, ": received"))
-	_, err := fmt.Sscanf(line, "%d: received %d, lost %d", new(int), &received, &lost)
+	var millis int
+	_, err := fmt.Sscanf(line, "%d: received %d, lost %d, longest gap %d ms", new(int), &received, &lost, &millis)
 	require.NoError(s.t, err)
-	return received, lost
+	return received, lost, time.Duration(millis) * time.Millisecond
 }
 
 // lostSince waits for 40 more datagrams, which outlasts any Delete that is on its way, and returns how many went missing.

@@ -76,14 +76,21 @@ func (d *daemon) runPort(ctx context.Context, port string) error {
 	stopServing := d.servePaths(ctx, client)
 	// Open succeeds with a run directory that it cannot use, but an agent without one would be of no use.
 	_, err = client.AgentStatus(ctx)
+	var stopSnooping func()
+	if err == nil && d.Adopt {
+		stopSnooping, err = d.adopt(ctx, client)
+	} else if err == nil {
+		stopSnooping = d.repairDeletes(ctx, client)
+	}
 	if err == nil {
-		stopRepairing := d.repairDeletes(ctx, client)
 		printRoles(ctx, d.Tool, client)
-		stopRepairing()
 	} else if ctx.Err() != nil {
 		err = nil
 	}
 	stopServing()
+	if stopSnooping != nil {
+		stopSnooping()
+	}
 	return cmp.Or(err, client.Close())
 }
 

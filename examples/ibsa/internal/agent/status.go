@@ -68,6 +68,7 @@ func portStatus(ctx context.Context, t *tool.Tool) error {
 	defer cancel()
 	done := t.WaitingFor("the agent")
 	v, err := Look(ctx, client)
+	adopted, adoptedErr := t.Adoptions(ctx, t.RunDir, client)
 	done()
 	// Closed before printing, so that a pager never keeps this process as the port's agent.
 	closeErr := t.Release(client)
@@ -76,6 +77,11 @@ func portStatus(ctx context.Context, t *tool.Tool) error {
 	}
 	printAgent(t, &v)
 	printEntries(t, v.port, v.Entries)
+	if adoptedErr != nil {
+		t.Note("the adoptions are unknown, since the agent with --adopt does not answer: %v", adoptedErr)
+	} else if adopted != nil {
+		printAdoptions(t, v.port, adopted)
+	}
 	printPathService(ctx, t, v.port)
 	if closeErr != nil {
 		t.Note("%v", closeErr)

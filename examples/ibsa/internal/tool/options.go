@@ -28,6 +28,7 @@ type Options struct {
 	Interval               time.Duration
 	Traps                  []uint16
 	AllPorts, FollowTraps  bool
+	Adopt                  bool
 	PathService            acm.Config
 
 	Degraded, Details, Reset bool

@@ -15,6 +15,7 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/acm"
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/sa"
+	"github.com/madrigal-ib/madrigal/ib/snoop"
 	"github.com/madrigal-ib/madrigal/ib/umad"
 )
 
@@ -31,6 +32,7 @@ type Host struct {
 	MissingEBPF func() string
 	Overhear    func(ctx context.Context, port string, greet func() error) error
 	Repair      func(context.Context, *ib.Client) (io.Closer, error)
+	Adoptions   func(ctx context.Context, runDir string, _ *ib.Client) (*snoop.AdopterStatus, error)
 	Leftovers   func(runDir string, port mad.GUID) int
 	StartChild  func(args []string) (output io.Reader, kill func(), _ error)
 	Files       fs.FS // "/"
