@@ -31,9 +31,10 @@ func (k ChangeKind) String() string {
 // A Change is one difference between two graphs. It is about a node, or else about a cable.
 type Change struct {
 	Kind ChangeKind
-	// Node is one that only one of the graphs has.
+	// Node is set if the change is about a node. Only one of the two graphs has that node.
 	Node *Node
-	// Before is the cable in the first graph, and nil if it is New. After is that in the second, and nil if it is Missing.
+	// Before is the cable in the first graph, or nil if the cable is New. After is the cable in the second graph, or
+	// nil if the cable is Missing.
 	Before, After *Cable
 }
 
@@ -56,12 +57,14 @@ func (c Change) String() string {
 	return fmt.Sprintf("%v cable: was %v, is %v", c.Kind, c.Before, c.After)
 }
 
-// Compare lists the nodes and cables that are missing from after or new in it, and the cables that have moved, are
-// slower or have become inactive. Nodes are matched by GUID. Other names and LIDs are no change, and nor is a faster
-// cable, or one whose speed is unknown. What a graph with Problems lacks counts as missing.
+// Compare lists the nodes and cables that are missing from after, or new in it. It also lists the cables that have
+// moved, are slower or have become inactive. The cables of a missing or new node are listed too.
 //
-// A cable has moved if an adapter's port now leads elsewhere, or if a switch's port leads to another switch's port
-// than it did. The cables of a missing or new node are listed too.
+// Nodes are matched by GUID. A new name or LID is not a change. Nor is a cable that is faster, or whose speed is
+// unknown. If after has Problems, whatever it lacks because of them counts as missing.
+//
+// A cable has moved if an adapter's port now leads elsewhere. A cable between switches has moved if one end is on the
+// same port as before, and the other end is not.
 func Compare(before, after *Graph) []Change {
 	changes := append(onlyIn(before, after, Missing), onlyIn(after, before, New)...)
 	successors := matchCables(before, after)

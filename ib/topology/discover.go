@@ -19,29 +19,34 @@ const (
 
 // Config holds the settings of Discover. The zero value asks the SA.
 type Config struct {
-	// Direct asks the nodes themselves, by directed routes. That needs no SM and shows the subnet as it is now, but it
-	// needs QP0, which virtual functions lack. The SA shows the subnet as of the SM's last sweep, and only the ports
-	// that share a partition with this one. The others are problems that match ErrHidden.
+	// Direct asks the nodes themselves, by directed routes. That needs no SM and shows the subnet as it is now. It
+	// needs QP0, which virtual functions lack.
+	//
+	// By default Discover asks the SA, which shows the subnet as of the SM's last sweep. The SA shows only the ports
+	// that share a partition with the local port. The hidden ports become Problems that match ErrHidden.
 	Direct bool
-	// SMKey is for an SA that gives its tables only to trusted clients, and MKey for nodes that protect reads.
+	// SMKey is for an SA that gives its tables only to trusted clients. MKey is for nodes that require an M_Key for
+	// reading. By default neither key is sent.
 	SMKey, MKey uint64
-	// Window is the most SMPs in flight: 8 by default, and at most 256. SMPs have no flow control, so with too many
-	// switches drop them, and the SM's with them. An SMP that has had no reply for an eighth of Timeout stops counting,
-	// so silent nodes do not hold up the others.
+	// Window is the most SMPs in flight. The default is 8, and the maximum is 256. SMPs have no flow control, so a
+	// large window makes switches drop SMPs, including the SM's. An SMP stops counting after an eighth of Timeout, so
+	// that silent nodes do not hold up the others.
 	Window int
-	// Timeout is the wait for the reply to an SMP, which is sent up to four times; 500 ms by default.
+	// Timeout is how long to wait for the reply to an SMP. The default is 500 ms. Each SMP is sent up to four times.
 	Timeout time.Duration
 	// Names replaces the names of nodes, by GUID, as [Graph.Rename] does.
 	Names map[mad.GUID]string
-	// Progress, if set, is told the number of nodes found so far, by one goroutine at a time. It must return quickly.
+	// Progress, if set, is called with the number of nodes found so far. It is never called concurrently, and must
+	// return quickly.
 	Progress func(nodes int)
 }
 
 // Discover reads the subnet that a port is on. It sends only Get and GetTable, and leaves the port open.
 //
-// Where a node is silent or hidden, an address is taken twice, or the subnet changes meanwhile, it returns all that it found, with
-// each such place in Problems, and an error that matches ErrProblems. It does the same when ctx ends while it
-// asks nodes, and the error then matches ctx's too. With any other error the graph is nil.
+// A graph can be incomplete or faulty: a node may be silent or hidden, an address may be taken twice, or the subnet may
+// change meanwhile. Discover then returns all that it found, with an error that matches [ErrProblems]. The graph's
+// Problems say where. The same happens if ctx ends while Discover is asking nodes, and the error then matches the
+// context's error too. With any other error the graph is nil.
 func Discover(ctx context.Context, port mad.Port, cfg Config) (*Graph, error) {
 	g, err := discover(ctx, port, cfg)
 	if err != nil {

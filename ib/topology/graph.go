@@ -14,14 +14,15 @@ const maxNodes = 0xbfff
 
 // A Graph is a subnet at one moment. It belongs to the caller, and any number of goroutines may read it.
 type Graph struct {
-	// Nodes are in the order of the file. From Discover, the switches come first, and each type is in order of GUID.
+	// Nodes from Discover have the switches first, and each type of node in order of GUID. Nodes from Read are in the
+	// order of the file.
 	Nodes []*Node
 	// Cables has each cable once, in the order of their A ends.
 	Cables []*Cable
 	// Problems says where the graph may lack something, or where the subnet is misconfigured.
 	Problems []Problem
-	// Skipped has the lines of a file that are no part of a topology, such as a shell's prompt. The graph lacks nothing
-	// for them.
+	// Skipped lists the lines of a file that are not part of a topology, such as a shell's prompt. They do not make the
+	// graph incomplete.
 	Skipped SkippedLines
 }
 
@@ -29,8 +30,8 @@ type Graph struct {
 type Node struct {
 	GUID mad.GUID
 	Type mad.NodeType
-	// Description is what the node calls itself, and Name the same until Rename. Both come from other machines: show
-	// String instead, or pass them through mad.Printable.
+	// Description is what the node calls itself. Name is the same, unless Rename has replaced it. Both come from other
+	// machines, so show String instead, or pass them through mad.Printable.
 	Description, Name string
 
 	SystemImageGUID mad.GUID
@@ -39,12 +40,12 @@ type Node struct {
 	EnhancedPort0   bool
 	// NumPorts does not count a switch's port 0.
 	NumPorts uint8
-	// Ports has those of which something is known, in order. A switch always has port 0, its management port. Discover
-	// finds all of a switch's ports, and those of an adapter that are cabled to this subnet. A file has only cabled ones.
+	// Ports lists the known ports, by number. A switch always has port 0, its management port. Discover finds every
+	// port of a switch, and the ports of an adapter that are cabled to this subnet. A file lists only cabled ports.
 	Ports []*Port
 }
 
-// A Port is one port of a node. What is unknown is zero.
+// A Port is one port of a node. A field is zero if its value is unknown.
 type Port struct {
 	Node   *Node
 	Number uint8
@@ -52,10 +53,11 @@ type Port struct {
 	GUID mad.GUID
 	LID  mad.LID
 	LMC  uint8
-	// A file does not tell the states, and the SA does not tell those of a port that a partition hides.
+	// State and PhysState are zero in a graph from a file, and for a port that a partition hides.
 	State     mad.PortState
 	PhysState mad.PhysState
-	// Cable is nil if there is none, or if its far end could not be found, which is one of the graph's Problems.
+	// Cable is nil if the port has no cable. It is also nil if the cable's far end could not be found, and the graph
+	// then has a Problem for this port.
 	Cable *Cable
 
 	sharedLID bool  // another port has one of its LIDs too
@@ -64,16 +66,16 @@ type Port struct {
 
 // A Cable joins two ports.
 type Cable struct {
-	// A comes before B in the graph's order, so from Discover a switch is A and its adapter B.
+	// A comes before B in the graph's order. So in a graph from Discover, a cable to an adapter has the switch as A.
 	A, B *Port
-	// Link is the width and speed at which it runs.
+	// Link is the width and speed at which the cable runs.
 	Link mad.Link
-	// Best is the most that both ends have enabled. A file does not tell it.
+	// Best is the greatest width and speed that both ends have enabled. It is zero in a graph from a file.
 	Best mad.Link
 }
 
-// Node returns the node that has a GUID, as its own or as a port's, or nil. It looks at every node, so make a map for
-// many look-ups.
+// Node returns the node that has a GUID as its node GUID or as a port GUID, or nil. It searches every node, so build a
+// map if you need many look-ups.
 func (g *Graph) Node(guid mad.GUID) *Node {
 	for _, n := range g.Nodes {
 		if n.GUID == guid || slices.ContainsFunc(n.Ports, func(p *Port) bool { return p.GUID == guid }) {
@@ -96,8 +98,8 @@ func (g *Graph) Ports() iter.Seq[*Port] {
 	}
 }
 
-// Degraded returns the cables that run narrower or slower than both their ends allow, or that are Inactive. A nil graph
-// has none, so they can be shown before Discover's error is.
+// Degraded returns the cables for which [Cable.Degraded] is true. g may be nil, so you can call it before you check
+// Discover's error.
 func (g *Graph) Degraded() []*Cable {
 	if g == nil {
 		return nil
@@ -113,7 +115,7 @@ func (n *Node) String() string {
 	return mad.Printable(n.Name)
 }
 
-// Port returns the port with a number, or nil if nothing is known of it.
+// Port returns the port that has this number, or nil if the port is unknown.
 func (n *Node) Port(number uint8) *Port {
 	if i, found := n.searchPort(number); found {
 		return n.Ports[i]
@@ -166,15 +168,15 @@ func (p *Port) hasOwnAddress() bool { return !p.Node.isSwitch() || p.Number == 0
 // String names both ends, as in "leaf1[17] - node5 mlx5_0[1]".
 func (c *Cable) String() string { return c.A.String() + " - " + c.B.String() }
 
-// Degraded reports whether the cable runs narrower or slower than both its ends allow, or is Inactive. In a graph from a
-// file no cable is degraded: use Compare.
+// Degraded reports whether the cable runs narrower or slower than both its ends allow, or is Inactive. It is always
+// false in a graph from a file. Use [Compare] to check such a graph against an earlier graph.
 func (c *Cable) Degraded() bool { return c.Link.SlowerThan(c.Best) || c.Inactive() }
 
 // State returns the lower of the two ends' states, or zero if neither is known.
 func (c *Cable) State() mad.PortState { return cmp.Or(min(c.A.State, c.B.State), c.A.State, c.B.State) }
 
-// Inactive reports whether the cable is known to carry no data although it has a link. It then stays in Init or Armed,
-// because no SM has made it Active.
+// Inactive reports whether the cable has a link but carries no data. Its state is Init or Armed, because no SM has made
+// it Active. Inactive is false if the state is unknown.
 func (c *Cable) Inactive() bool { return c.State() != 0 && c.State() < mad.PortActive }
 
 func connect(a, b *Port) *Cable {

@@ -28,8 +28,8 @@ var (
 // isAdapter reports whether the node is an adapter in a machine, whether or not it names that machine.
 func (n *Node) isAdapter() bool { return n.Type == mad.NodeCA && !n.IsAggregationNode() }
 
-// Host returns the name of the machine that an adapter is in, which is the first word of its Name, as in "node5 mlx5_0".
-// It is empty for a switch, a router, an aggregation node, and an adapter that its host has not named.
+// Host returns the name of the machine that an adapter is in. That is the first word of its Name, so "node5" for "node5
+// mlx5_0". It is empty for a switch, a router, an aggregation node, and an adapter that its host has not named.
 func (n *Node) Host() string {
 	word := firstWord(n.Name)
 	if !n.isAdapter() || noHostName.MatchString(strings.TrimSpace(n.Name)) || !hostName.MatchString(word) {
@@ -55,8 +55,8 @@ func (n *Node) ShortName() string {
 	return n.Name
 }
 
-// Hosts groups the adapters by [Node.Host], in order of name. It returns apart the adapters that name no host, which a
-// node-name-map can mend. Aggregation nodes are in neither list.
+// Hosts groups the adapters by [Node.Host], in order of name. Adapters whose Name gives no host are returned in
+// unnamed, and a node-name-map can supply their names. Aggregation nodes are in neither list.
 func (g *Graph) Hosts() (hosts []Host, unnamed []*Node) {
 	adapters := map[string][]*Node{}
 	for _, n := range g.Nodes {
@@ -82,11 +82,11 @@ func (n *Node) neighbours(keep func(*Node) bool) (nodes []*Node) {
 	return nodes
 }
 
-// Tiers groups the switches by level: the leaves, then the switches next to those, and so on up. Each tier is in the
-// graph's order. A switch that no cables join to any adapter is in none.
+// Tiers groups the switches by level. Tier 0 has the leaves, tier 1 the switches next to the leaves, and so on. Each
+// tier is in the graph's order. A switch that is not connected to any adapter, even indirectly, is left out.
 //
-// A leaf is a switch with adapters, except that a spine with a few management hosts stays a spine. A switch with no
-// adapter is a leaf too if it has the uplinks of one, as when its rack is switched off.
+// A leaf is a switch with adapters, with two exceptions. A spine with a few management hosts stays a spine. A switch
+// with no adapter is a leaf if it has the same uplinks as a leaf, as when its rack is switched off.
 func (g *Graph) Tiers() (tiers [][]*Node) {
 	reached := g.leaves()
 	levels := map[*Node]int{}

@@ -6,19 +6,19 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/mad"
 )
 
-// IsAggregationNode reports whether the node is the adapter inside a switch that computes for SHARP. Its type is CA,
-// but it is no host. A saved file may have it under another name, so its device ID counts too.
+// IsAggregationNode reports whether the node is a SHARP aggregation node. Such a node has the type CA, but is part of a
+// switch and not a host. It is recognised by its description or its device ID.
 func (n *Node) IsAggregationNode() bool {
 	const mellanox, aggregationNode = 0x0002c9, 0xcf09
 	return n.Type == mad.NodeCA &&
 		(n.VendorID == mellanox && n.DeviceID == aggregationNode || strings.HasSuffix(strings.TrimSpace(n.Description), "Aggregation Node"))
 }
 
-// Planes returns the planes that make up one port together with p, in order and with p among them. It returns nil for
-// an ordinary port.
+// Planes returns all the planes of the port that p belongs to, in order and including p. It returns nil for an ordinary
+// port.
 //
-// An XDR adapter splits a port into as many as four planes. Each plane is a Port with its own number, state and
-// cable, and all of them have the same GUID and LID. A port of which only one plane was found looks ordinary.
+// An XDR adapter splits a port into as many as four planes. Each plane is a Port with its own number, state and cable,
+// and all the planes have the same GUID and LID. If only one plane of a port was found, it looks like an ordinary port.
 func (p *Port) Planes() (planes []*Port) {
 	if p.Node.isSwitch() {
 		return nil

@@ -10,13 +10,13 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/mad"
 )
 
-// ReadNames reads a node-name-map, as OpenSM and infiniband-diags do. Each line has a node's GUID and its name, as in
+// ReadNames reads a node-name-map, as OpenSM and infiniband-diags do. Each line has a node's GUID and its name:
 //
 //	0x0002c90300a1b2c3 "rack 4 leaf" # a comment
 //
-// Of two names for one GUID the first counts. A line that is not used costs only its own name: ReadNames then returns
-// the other names, and an error that matches [SkippedLines]. With any other error the map is nil. Encodings and limits
-// are as for Read.
+// If a GUID has two names, the first counts. If some lines cannot be used, ReadNames returns the other names, with an
+// error that matches [SkippedLines]. With any other error the map is nil. The encodings and the size limit are those of
+// [Read].
 func ReadNames(r io.Reader) (map[mad.GUID]string, error) {
 	names, lines := map[mad.GUID]string{}, map[mad.GUID]int{}
 	skipped, err := eachLine(r, func(number int, line string) error {

@@ -11,9 +11,10 @@ var (
 	// ErrProblems comes with a graph that has Problems. The graph has all that could be found, and is fit for use.
 	// The error also matches the cause of each problem.
 	ErrProblems = errors.New("the graph has problems")
-	// ErrDuplicate is a Problem: a GUID or a LID that is in two places.
+	// ErrDuplicate is the cause of a Problem where a GUID or a LID is used twice.
 	ErrDuplicate = errors.New("duplicate address")
-	// ErrHidden is a Problem: a node, port or cable that the SA does not show to this port, because of their partitions.
+	// ErrHidden is the cause of a Problem where the SA hides a node, port or cable, because it shares no partition with
+	// the local port.
 	ErrHidden = errors.New("hidden by a partition")
 )
 
@@ -21,8 +22,8 @@ var (
 type Problem struct {
 	// Port is the nearest port that the graph has, or nil.
 	Port *Port
-	// Err matches mad.ErrTimeout where a node was silent, ErrDuplicate where an address is taken twice, and ErrHidden
-	// where the SA keeps something from this port.
+	// Err is the cause. It matches mad.ErrTimeout for a silent node, ErrDuplicate for an address that is used twice,
+	// and ErrHidden for something that the SA hides from the local port.
 	Err error
 }
 

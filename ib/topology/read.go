@@ -13,13 +13,18 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/mad"
 )
 
-// Read reads what ibnetdiscover prints, by default or with --grouping or --full, and the looser files that ibsim
-// loads. It takes at most 64 MiB, in UTF-8 or in UTF-16 with a byte-order mark, and with any line ends. Lines that are no
-// part of a topology are listed in the graph's Skipped. An error that one line is to blame for matches *SyntaxError.
+// Read reads the output of ibnetdiscover, whether plain or with --grouping or --full. It also reads the topology files
+// of ibsim. The text may be in UTF-8, or in UTF-16 with a byte-order mark, and may have any line ends. The limit is 64
+// MiB. Lines that are not part of a topology are listed in the graph's Skipped.
 //
-// If the file has an address that is invalid or taken twice, has a warning of ibnetdiscover's, has no cable, or was
-// written from a graph with problems, Read returns the graph, with its Problems, and an error that matches ErrProblems.
-// With any other error the graph is nil.
+// Read returns the graph together with an error that matches [ErrProblems] if the file:
+//
+//   - has an address that is invalid or used twice;
+//   - has a warning from ibnetdiscover;
+//   - has no cable;
+//   - was written from a graph with Problems.
+//
+// With any other error the graph is nil. If a single line is at fault, the error is a [*SyntaxError] for errors.As.
 func Read(r io.Reader) (*Graph, error) {
 	g, err := read(r)
 	if err != nil {

@@ -11,11 +11,12 @@ import (
 	"strings"
 )
 
-// WriteSlurm writes a topology.conf for Slurm's topology/tree plugin. Each leaf lists its hosts, and each switch above
-// lists the switches of the tier below that it is cabled to. A host with several adapters is under each of their leaves.
+// WriteSlurm writes a topology.conf for Slurm's topology/tree plugin. Each leaf lists its hosts. Each higher switch
+// lists the switches that it is cabled to in the tier below. A host with several adapters is listed under each of their
+// leaves.
 //
-// Switches that lead to no host are left out. Adapters that name no host are listed in a comment. It fails, and writes
-// nothing, if no named host is on a switch.
+// Switches that lead to no host are left out. Adapters that name no host are listed in a comment. If no named host is
+// on a switch, WriteSlurm fails and writes nothing.
 func (g *Graph) WriteSlurm(w io.Writer) error {
 	switches := g.slurmSwitches()
 	if len(switches) == 0 {

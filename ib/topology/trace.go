@@ -11,14 +11,14 @@ import (
 )
 
 var (
-	// ErrLoop is a trace that comes back to a switch that it has passed.
+	// ErrLoop means that the route comes back to a switch that it has passed.
 	ErrLoop = errors.New("routing loop")
-	// ErrDeadEnd is a trace that cannot go on: a switch has no route, or the route leads to a link that is not active
-	// or to the wrong adapter.
+	// ErrDeadEnd means that the route stops short. A switch has no route, or the route leads to an inactive link or to
+	// the wrong adapter.
 	ErrDeadEnd = errors.New("dead end")
 )
 
-// A Hop is a node on a packet's way.
+// A Hop is a node on a route.
 type Hop struct {
 	Node *Node
 	// In is the port at which the packet arrives, and nil at the first hop. Out is the port by which it leaves, and nil
@@ -26,7 +26,7 @@ type Hop struct {
 	In, Out *Port
 }
 
-// Hops are a packet's way, from its source on. Their nodes have only the ports that the trace has seen.
+// Hops are the nodes of a route, from its source on. Each Node has only the ports that the trace has seen.
 type Hops []Hop
 
 // String gives the ports and the link onward, as in "leaf1 in 3 out 17 at 4xNDR". It is safe for a terminal.
@@ -44,24 +44,26 @@ func (h Hop) String() string {
 	return line
 }
 
-// MayAdapt reports whether adaptive routing may send packets from this hop another way than its forwarding table says.
-// That is so where an NVIDIA switch, from SwitchX on, passes them to another switch. No standard attribute tells
-// whether the SM has turned adaptive routing on.
+// MayAdapt reports whether adaptive routing may send packets from this hop by another port than Out. It is true where
+// an NVIDIA switch, SwitchX or later, forwards to another switch. No standard attribute says whether adaptive routing
+// is really on.
 func (h Hop) MayAdapt() bool {
 	const mellanox, bull, switchX = 0x0002c9, 0x00119f, 0xc738
 	isAble := h.Node.isSwitch() && (h.Node.VendorID == mellanox || h.Node.VendorID == bull) && h.Node.DeviceID >= switchX
 	return isAble && h.Out != nil && h.Out.Peer() != nil && h.Out.Peer().Node.isSwitch()
 }
 
-// Trace follows the switches' forwarding tables from one node to another. Both are named as for [Graph.Find], and must
-// stand for one port each. An empty from is the local port. The way back may be another.
+// Trace follows the switches' forwarding tables from one node to another. Name both nodes as for [Graph.Find]. Each
+// name must match exactly one port. An empty from stands for the local port. The route back may differ.
 //
-// By default it asks the SA, which has the tables that the SM means the switches to have. With cfg.Direct it asks the
-// switches, and so finds one that is silent or has another table. It reads only the nodes on the way, except that a
-// name costs the SA's table of nodes, and that with cfg.Direct a name or GUID costs a discovery.
+// By default Trace asks the SA, which has the tables that the SM intends. With cfg.Direct it asks the switches
+// themselves, and so can find a switch that is silent or has a different table.
 //
-// If the packets would not arrive, it returns the hops so far. The error then matches ErrLoop, ErrDeadEnd, or
-// mad.ErrTimeout for a node that is silent.
+// Trace reads only the nodes on the route. Looking up a name also reads the SA's table of all nodes. With cfg.Direct,
+// looking up a name or a GUID discovers the whole subnet.
+//
+// If packets would not arrive, Trace returns the hops so far. The error then matches [ErrLoop], [ErrDeadEnd], or
+// mad.ErrTimeout for a silent node.
 func Trace(ctx context.Context, port mad.Port, from, to string, cfg Config) (Hops, error) {
 	hops, err := trace(ctx, port, from, to, cfg)
 	if err != nil {

@@ -9,10 +9,10 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/mad"
 )
 
-// Count reads the counters of every port on the way, waits for the interval, and reads them again. It returns what each
-// port counted in between, as [mad.Counts.Since] gives it, or why that is unknown. It resets no counter.
+// Count reads the counters of every port on the route, waits for the interval, and reads them again. Each port's
+// Reading has the growth of its counters, as from [mad.Counts.Since], or an error. Count resets no counter.
 //
-// The counters cover all the traffic through a port, and not only that between the two ends.
+// The counters cover all the traffic through a port, and not only the traffic of this route.
 func (hops Hops) Count(ctx context.Context, port mad.Port, interval time.Duration) (map[*Port]mad.Reading[mad.Counts], error) {
 	var ports []*Port
 	var targets []mad.PerfTarget

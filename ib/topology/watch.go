@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// DefaultWatchInterval is the time between the sweeps that no trap asks for.
+	// DefaultWatchInterval is the default for [WatchConfig.Interval].
 	DefaultWatchInterval = time.Minute
 
 	// subscribePatience keeps an SA that is away from delaying a sweep for long.
@@ -25,10 +25,11 @@ const (
 	settleTime = 500 * time.Millisecond
 )
 
-// ErrNoTraps is an error in the stream of [Watch]: it could not subscribe, so for now only its poll finds changes.
+// ErrNoTraps means that [Watch] could not subscribe to the SM's traps. The watch goes on, but for now it finds changes
+// only at each interval.
 var ErrNoTraps = errors.New("changes are found only by polling")
 
-// A Client is what [Watch] needs of an *ib.Client, through which the processes on a port share its traps.
+// A Client is the part of an *ib.Client that [Watch] uses. Pass an *ib.Client.
 type Client interface {
 	Port() mad.Port
 	Notify(ctx context.Context, notify func(sa.Notice, error), traps ...uint16) (stop func(), err error)
@@ -38,7 +39,8 @@ type Client interface {
 type WatchConfig struct {
 	// Config says how each sweep reads the subnet.
 	Config
-	// Interval is the longest time between sweeps, which covers lost traps. The default is [DefaultWatchInterval].
+	// Interval is the longest time between sweeps, and so the time in which a change is found if its trap is lost. The
+	// default is [DefaultWatchInterval].
 	Interval time.Duration
 }
 
@@ -46,22 +48,25 @@ type WatchConfig struct {
 type Update struct {
 	// Graph is the subnet now. The watch goes on reading it, so do not change it.
 	Graph *Graph
-	// Changes are since the Update before. The first Update has none.
+	// Changes lists the changes since the previous Update. The first Update has none.
 	Changes []Change
-	// Problems are those of the Graph that the Update before did not have, such as a node that has fallen silent.
+	// Problems lists the Graph's problems that are new since the previous Update, such as a node that has fallen
+	// silent.
 	Problems []Problem
 }
 
-// Watch yields the subnet, and then an Update whenever it has changed. The changes are those of [Compare], and also
-// Recovered. A cable that comes back slower than it went is New and Slower. A node or cable is Missing only when a port
-// that led to it is down or leads elsewhere. Whatever is merely silent or hidden is one of the Problems instead.
+// Watch yields the subnet, and then an Update whenever the subnet has changed. It reads the subnet again after each
+// burst of traps from the SM, and at each interval. It does not see a link that goes down and comes back between two
+// sweeps.
 //
-// It sweeps the subnet after the SM's traps, once for a burst of them, and at each interval. A link that goes down and
-// comes back between two sweeps is not seen.
+// Watch reports the changes that [Compare] does, and also Recovered. A cable that comes back slower than it was is both
+// New and Slower. A node or cable is Missing only when a port that led to it is down or leads elsewhere. A node that is
+// only silent or hidden appears in Problems instead.
 //
-// When the SM restarts, the SA is away or the local port is down, it yields an error and goes on. The next Update, which
-// comes even if nothing has changed, is compared with the last one before the error. The stream ends with an error when
-// ctx ends, the client is closed, or cfg cannot work.
+// Do not break out of the loop on an error. When the SM restarts, the SA is out of reach or the local port is down,
+// Watch yields an error and goes on. The next Update comes even if nothing has changed, and is compared with the last
+// Update before the error. The loop ends by itself, after a last error, only if ctx ends, the client is closed or cfg
+// is invalid.
 func Watch(ctx context.Context, client Client, cfg WatchConfig) iter.Seq2[Update, error] {
 	return func(yield func(Update, error) bool) {
 		ctx, cancel := context.WithCancel(ctx)
