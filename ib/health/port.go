@@ -15,8 +15,8 @@ const (
 	startAnSM    = "start a subnet manager on one host of the subnet (systemctl start opensm), or enable the one in a switch"
 )
 
-// PortState is the check "port-state" alone: whether a port is active, and if not, why. It looks among all the host's
-// ports for the port's planes, and warns of one that is not active.
+// PortState runs only the check "port-state". The Result says whether p is active, and if not, why. Pass all the host's
+// ports in all, so that the check can warn of a plane of p that is not active.
 func PortState(p umad.PortInfo, all []umad.PortInfo) Result {
 	here := check{p.Name(), "port-state"}
 	switch {
@@ -70,8 +70,8 @@ func (e *exam) partition() Result {
 	return Partition(e.port, keys, e.cfg.PKey)
 }
 
-// Partition is the check "pkey" alone: whether a port with this P_Key table is in the default partition, and also in
-// the partition of want unless that is 0. See [Config.PKey].
+// Partition runs only the check "pkey", on a port and its P_Key table. The port must be in the default partition.
+// Unless want is 0, it must also be in that partition, as [Config.PKey] describes.
 func Partition(p umad.PortInfo, table []mad.PKey, want mad.PKey) Result {
 	here := check{p.Name(), "pkey"}
 	add := func(partition string) string {

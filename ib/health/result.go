@@ -10,10 +10,11 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/mad"
 )
 
-// A Status is how a check came out.
+// A Status is the outcome of a check.
 type Status string
 
-// Only Fail makes a host unwell. Warn is for what programs can do without, and Skip for a check that was not made.
+// Only Fail makes a host unhealthy. Warn marks a fault that programs can run with. Skip marks a check that was not
+// made.
 const (
 	OK   Status = "ok"
 	Warn Status = "warn"
@@ -64,7 +65,8 @@ func (c check) failWith(err error, otherwise string) Result {
 type Report struct {
 	// Results has the checks of the whole host, and then each port's.
 	Results []Result
-	// Reading has the counters that the checks saw, for a later [Config.Since]. It is nil unless it was asked for.
+	// Reading has the counters that the checks saw, for a later [Config.Since]. It is nil unless Config.TakeReading or
+	// Config.Since was set.
 	Reading *Reading
 }
 
@@ -73,7 +75,7 @@ func (r Report) Failures() []Result {
 	return slices.DeleteFunc(slices.Clone(r.Results), func(r Result) bool { return r.Status != Fail })
 }
 
-// Err returns nil if the host is well. Otherwise the error has a line for each failure.
+// Err returns nil if no check failed. Otherwise the error has a line for each failure.
 func (r Report) Err() error {
 	var failures []error
 	for _, f := range r.Failures() {
