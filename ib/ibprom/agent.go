@@ -22,8 +22,8 @@ var (
 	agentDeadClients   = newMetric("agent_dead_clients_total", "Clients that ended without releasing.", "port")
 )
 
-// NewClientCollector exports the state of the agent of a client's port: its registrations by status, and its dealings
-// with the SA. The agent serves every process on the port, so register one such collector for each port.
+// NewClientCollector exports the state of the agent on a client's port: its registrations by status, and its requests
+// to the SA. The agent serves every process on the port, so one collector for each port is enough.
 func NewClientCollector(ctx context.Context, client *ib.Client, cfg Config) prometheus.Collector {
 	b := cfg.base()
 	return b.collector(ctx, func(ctx context.Context, out sink) {

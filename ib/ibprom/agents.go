@@ -13,10 +13,10 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/umad"
 )
 
-// An AgentsCollector exports what [NewClientCollector] does, for every port of the host that can be opened.
+// An AgentsCollector exports the metrics of [NewClientCollector] for every port of the host that can be opened.
 //
-// It keeps a client on each port between scrapes. Opening one for each scrape would move the agent, and so restart
-// its counts, whenever the exporter was alone.
+// It keeps a client open on each port between scrapes, so that the agent's counts do not restart when no other program
+// has the port open.
 type AgentsCollector struct {
 	prometheus.Collector
 	base base
@@ -29,7 +29,8 @@ type AgentsCollector struct {
 	closed  bool
 }
 
-// NewAgentsCollector calls open for each port when a scrape first finds it. Close the result after use.
+// NewAgentsCollector returns a collector that calls open for each port when a scrape first finds that port. Close the
+// collector after use.
 func NewAgentsCollector(ctx context.Context, open func(ctx context.Context, port string) (*ib.Client, error), cfg Config) *AgentsCollector {
 	a := &AgentsCollector{base: cfg.base(), open: open}
 	a.Collector = a.base.collector(ctx, a.collect)

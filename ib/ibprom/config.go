@@ -12,16 +12,17 @@ import (
 // DefaultTimeout is below Prometheus's default scrape_timeout of 10 s.
 const DefaultTimeout = 8 * time.Second
 
-// Config is what all collectors take. The zero value works.
+// Config holds the settings that all collectors share. The zero value is ready to use.
 type Config struct {
-	// Timeout ends a gathering, which then gives what it has. The default is [DefaultTimeout].
+	// Timeout limits the time for one scrape. When it runs out, the collector exports what it has so far. The default
+	// is [DefaultTimeout].
 	Timeout time.Duration
-	// Log is told when something starts to fail, and when it works again. The default is silence.
+	// Log gets a message when something starts to fail, and when it works again. By default nothing is logged.
 	Log *slog.Logger
-	// Host has the ports. The default is [umad.ThisHost].
+	// Host is the machine whose ports are read. The default is [umad.ThisHost].
 	Host umad.Host
-	// Exclude names devices or ports, such as "mlx5_0" or "mlx5_0:1", that the collectors of the host's ports and of
-	// their agents leave alone. They also leave alone the ports that manage NVLink, unless Include names those.
+	// Exclude names the devices or ports, such as "mlx5_0" or "mlx5_0:1", that the host collector and the
+	// AgentsCollector skip. They also skip the ports that manage NVLink, unless Include names those ports.
 	Exclude, Include []string
 }
 

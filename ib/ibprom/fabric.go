@@ -44,9 +44,9 @@ const (
 // FabricConfig says how a subnet is read.
 type FabricConfig struct {
 	Config
-	// Port is the local port to ask from. The default is the first that is active.
+	// Port is the local port to ask from. The default is the first active port.
 	Port string
-	// Discovery says how the ports are found. Its Timeout is 200 ms by default.
+	// Discovery says how the subnet's ports are found. Its Timeout defaults to 200 ms here.
 	Discovery topology.Config
 	// Names replaces the names of nodes, by GUID.
 	Names map[mad.GUID]string
@@ -54,8 +54,8 @@ type FabricConfig struct {
 	Details bool
 }
 
-// NewFabricCollector exports the state, cable and counters of every port of the subnet. Each scrape sweeps the subnet,
-// so one host should do it, with promhttp's CoalesceGather set.
+// NewFabricCollector exports the state, cable and counters of every port of the subnet. Each scrape reads the whole
+// subnet, so run it on only one host. Set promhttp's CoalesceGather, so that concurrent scrapes share one reading.
 func NewFabricCollector(ctx context.Context, cfg FabricConfig) prometheus.Collector {
 	e := &fabricCollector{cfg.base(), cfg.Port, cfg.Discovery, cfg.Names, cfg.Details}
 	return e.collector(ctx, e.collect)

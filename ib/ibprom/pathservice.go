@@ -22,7 +22,8 @@ var (
 	pathsTimeouts    = newMetric("path_service_timeouts_total", "Path queries that no SA answered.", "port")
 )
 
-// NewPathServiceCollector exports what stats returns, which is usually [acm.ReadStats] for a run directory.
+// NewPathServiceCollector exports the counters of a path service. It calls stats at each scrape. That function usually
+// calls [acm.ReadStats].
 func NewPathServiceCollector(ctx context.Context, stats func(context.Context) (acm.Stats, error), cfg Config) prometheus.Collector {
 	b := cfg.base()
 	return b.collector(ctx, func(ctx context.Context, out sink) {
