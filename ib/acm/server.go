@@ -26,20 +26,23 @@ const (
 	patience = time.Second
 )
 
-// ErrRunning is a run directory or a socket that another server is using.
+// ErrRunning means that another server is using the run directory or a socket.
 var ErrRunning = errors.New("another path service is running")
 
 // Config says whom a [Server] answers. At least one of Kernel and Socket is needed.
 type Config struct {
-	// Kernel answers the kernel. It needs CAP_NET_ADMIN, and the host's own network namespace.
+	// Kernel makes the Server answer the kernel's lookups. That needs CAP_NET_ADMIN, and the host's own network
+	// namespace.
 	Kernel bool
-	// Socket answers librdmacm and ib_acme. Set it only in a process that outlives them: once the Server has closed,
-	// librdmacm's next lookup raises SIGPIPE in each program that was connected. IP addresses need CAP_NET_ADMIN.
+	// Socket makes the Server answer librdmacm and ib_acme. Looking up IP addresses for them needs CAP_NET_ADMIN.
+	//
+	// Set it only in a process that outlives those programs. After the Server has closed, the next lookup raises
+	// SIGPIPE in each program that was connected through librdmacm.
 	Socket bool
-	// SocketDir is where those sockets are made. The default is /run, where librdmacm looks.
+	// SocketDir is the directory for the sockets. The default is /run, where librdmacm looks.
 	SocketDir string
-	// HostsFile gives the GIDs of names, in ibacm's format. The default is /etc/rdma/ibacm_hosts.data, which need not
-	// exist. It is read again when it changes.
+	// HostsFile maps names to GIDs, in ibacm's format. It is read again when it changes. The default is
+	// /etc/rdma/ibacm_hosts.data, which need not exist.
 	HostsFile string
 	// RunDir is where [ReadStats] finds the Server. The default is ib.DefaultRunDir.
 	RunDir string
@@ -47,11 +50,11 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-// A Client is the use of one port. It is usually an *ib.Client.
+// A Client is the part of an *ib.Client that a Server uses. Pass an *ib.Client.
 type Client interface {
 	Port() mad.Port
 	SA() *sa.Client
-	// Paths returns the port's cache, whose MarkStale the Client calls on port events.
+	// Paths returns the port's path cache. The Client must call the cache's MarkStale on port events.
 	Paths() *sa.PathCache
 }
 
@@ -73,11 +76,15 @@ type Server struct {
 	unplaced, malformed atomic.Uint64
 }
 
-// Start starts a Server with no ports. It makes sure that it may answer the kernel before it listens there, since a
-// listener that may not would delay every lookup of the host. ctx bounds only the start.
+// Start starts a Server with no ports. Call [Server.Add] for each port. ctx limits only the start.
 //
-// The error matches fs.ErrPermission for a missing capability, [ErrRunning] for a socket that is in use, and
-// errors.ErrUnsupported in another network namespace than the host's, or on another system than Linux.
+// The error matches one of these causes:
+//
+//   - fs.ErrPermission, for a missing capability;
+//   - [ErrRunning], if another server is running;
+//   - errors.ErrUnsupported, outside Linux or outside the host's network namespace.
+//
+// Start checks its permission before it listens to the kernel, so a failed start delays no lookup.
 func Start(ctx context.Context, cfg Config) (*Server, error) {
 	s := newServer(cfg.Logger)
 	if err := cmp.Or(ctx.Err(), cfg.check()); err != nil {
@@ -132,12 +139,15 @@ func (s *Server) listen(ctx context.Context, cfg *Config) (err error) {
 	return nil
 }
 
-// Add has the Server answer for c's port, in place of any Client that it had for that port. c stays the caller's, to
-// close after Remove or Close.
+// Add makes the Server answer for c's port. c replaces any earlier Client for that port. The Server never closes c, so
+// close it yourself after Remove or Close.
 //
-// healing returns nil while failed connections correct c's cache, and else the reason why they do not, as the Err method
-// of a snoop.Feed does. It is called for each lookup, and must not block. If it is nil, nothing corrects the cache.
-// While nothing does, the Server gives no path that is more than 5 s old. Otherwise it asks the SA again after a minute.
+// healing tells the Server whether failed connections correct c's cache. It returns nil while they do, and otherwise
+// the reason. Pass the Err method of a snoop.Feed, or nil if you have no Feed. healing is called for each lookup, and
+// must not block.
+//
+// While the cache is being corrected, the Server asks the SA again about a path after a minute. Otherwise it gives no
+// path that is more than 5 s old.
 func (s *Server) Add(c Client, healing func() error) {
 	added := &port{Port: c.Port(), sa: c.SA(), paths: c.Paths(), healing: healing}
 	s.mu.Lock()
@@ -148,7 +158,7 @@ func (s *Server) Add(c Client, healing func() error) {
 	s.ports.Store(&ports)
 }
 
-// Remove ends the answers for c's port, if c was added.
+// Remove makes the Server stop answering for c's port. It does nothing if c was not added.
 func (s *Server) Remove(c Client) {
 	paths := c.Paths()
 	s.mu.Lock()
@@ -168,8 +178,8 @@ func (s *Server) findPort(fits func(*port) bool) *port {
 	return nil
 }
 
-// Close hands the kernel's lookups that are under way back to it, and removes the sockets. It leaves the Clients open,
-// and may be repeated.
+// Close stops the Server and removes its sockets. The kernel's lookups that are under way go back to the kernel, which
+// asks the SA. Close leaves the Clients open, and may be repeated.
 func (s *Server) Close() error { return s.close() }
 
 func (s *Server) shutDown() error {

@@ -26,26 +26,26 @@ const (
 	statsPatience = 5 * time.Second
 )
 
-// ErrNotRunning is a run directory in which no [Server] runs.
+// ErrNotRunning means that no [Server] is running with that run directory.
 var ErrNotRunning = errors.New("no path service is running")
 
 // Stats describe a [Server]. Pass their text through mad.Printable before showing it.
 type Stats struct {
-	// PID is that of the Server's own namespace.
+	// PID is the Server's process ID, in its own PID namespace.
 	PID int
-	// Started is when the counts began. Those of a port begin again when it is added again.
+	// Started is when the counts began. A port's counts restart when the port is added again.
 	Started time.Time
 	// Kernel and Socket are as in the [Config].
 	Kernel, Socket bool
-	// Warnings are what an administrator should see to, such as an ibacm that is running too.
+	// Warnings describe problems that an administrator should fix, such as an ibacm that is running too.
 	Warnings []string
 	Ports    []PortStats
 
-	// Unplaced counts the lookups that failed before a port was found for them: the port is not served, say, or the
-	// address is unknown. Malformed counts the requests that were not understood.
+	// Unplaced counts the lookups that failed before they were matched to a port, for example because the port is not
+	// served or the address is unknown. Malformed counts the requests that were not understood.
 	Unplaced, Malformed uint64
-	// Connections is how many clients the sockets have now. Refused counts the connections that were closed for being
-	// over a limit, and Throttled the lookups that failed for that reason.
+	// Connections is the present number of socket clients. Refused counts the connections that were closed because of a
+	// limit. Throttled counts the lookups that failed because of a limit.
 	Connections        int
 	Refused, Throttled uint64
 }
@@ -54,25 +54,27 @@ type Stats struct {
 type PortStats struct {
 	// Port is a name such as "mlx5_0:1".
 	Port string
-	// Kernel and Socket count the lookups that came each way.
+	// Kernel counts the kernel's lookups, and Socket counts the lookups that came through the sockets.
 	Kernel, Socket Lookups
-	// Healing says whether failed connections correct the cache, and NoHealing why not.
+	// Healing says whether failed connections correct the cache. If they do not, NoHealing says why.
 	Healing   bool
 	NoHealing string
 	Cache     sa.PathCacheStats
 }
 
-// Lookups counts lookups by how they ended. Each is in one count.
+// Lookups counts lookups by their outcome. Each lookup is in exactly one count.
 type Lookups struct {
-	// Hits got a path from memory, and Misses got one after a wait for the SA or for a neighbour.
+	// Hits counts the lookups that got a cached path. Misses counts those that got a path after waiting for the SA, or
+	// for an IP address to be resolved.
 	Hits, Misses uint64
-	// Failures got none. The asker goes on as it would with no Server.
+	// Failures counts the lookups that got no path. The program that asked goes on as if there were no Server.
 	Failures uint64
-	// Declined were left to the kernel on purpose, as IPoIB's are, because a wrong answer could not be corrected.
+	// Declined counts the lookups that the Server left to the kernel on purpose, such as IPoIB's, because a wrong
+	// answer could not be corrected later.
 	Declined uint64
 }
 
-// Stats returns at once, and sends the SA nothing.
+// Stats returns the Server's counters. It sends nothing to the SA.
 func (s *Server) Stats() Stats {
 	stats := Stats{
 		PID: os.Getpid(), Started: s.started, Kernel: s.kernel != nil, Socket: s.socket != nil, Warnings: s.warnings(),
@@ -129,9 +131,9 @@ func (s *Server) writeStats(conn *net.UnixConn) {
 	}
 }
 
-// ReadStats returns the Stats of the [Server] that runs on this host, in whichever process. An empty runDir stands for
-// ib.DefaultRunDir. It needs no privilege, opens no port, and waits for 5 s at most. If there is no Server, the error
-// matches [ErrNotRunning].
+// ReadStats returns the Stats of the [Server] on this host, whichever process runs it. An empty runDir stands for
+// ib.DefaultRunDir. ReadStats needs no privilege, opens no port, and waits for at most 5 s. If there is no Server, the
+// error matches [ErrNotRunning].
 func ReadStats(ctx context.Context, runDir string) (Stats, error) {
 	ctx, cancel := context.WithTimeout(ctx, statsPatience)
 	defer cancel()
