@@ -27,9 +27,9 @@ var (
 	pcapMagics  = []string{"\xd4\xc3\xb2\xa1", "\xa1\xb2\xc3\xd4", "\x4d\x3c\xb2\xa1", "\xa1\xb2\x3c\x4d"}
 )
 
-// A Reader gives the MADs in a capture. It is for one goroutine at a time.
+// A Reader reads the MADs in a capture file. It is not safe for concurrent use.
 type Reader struct {
-	// ShowKeys gives each MAD as the file has it. Otherwise its keys are blanked.
+	// ShowKeys returns each MAD as the file has it. By default its keys are zeroed.
 	ShowKeys bool
 
 	input  limiter
@@ -114,8 +114,8 @@ func (r *Reader) addGap(id int, lost uint64, at time.Time) {
 	r.dropped[id] += lost
 }
 
-// Read gives the next MAD or Gap, and io.EOF after the last. A damaged file gives all that precedes the damage, and then
-// an error; one that is cut off matches io.ErrUnexpectedEOF.
+// Read reads the next MAD or Gap into e. It returns io.EOF at the end of the file. With a damaged file it returns every
+// MAD before the damage, and then an error. If the file is cut short, that error matches io.ErrUnexpectedEOF.
 func (r *Reader) Read(e *snoop.Event) error {
 	for len(r.queue) == 0 && r.err == nil {
 		r.err = r.readPacket()
@@ -138,8 +138,8 @@ func (r *Reader) Read(e *snoop.Event) error {
 // Skipped is the number of packets so far that were not MADs.
 func (r *Reader) Skipped() int { return r.skipped }
 
-// CountsLosses reports whether the file so far has had any count of lost packets, be it 0. If not, as in a pcap file with
-// link type 247, the lack of Gaps says nothing.
+// CountsLosses reports whether the file so far has recorded a count of lost packets, even a count of 0. If it has not,
+// packets may have been lost although Read returned no Gap. A pcap file with link type 247 never has such counts.
 func (r *Reader) CountsLosses() bool { return r.countsLosses }
 
 func (r *Reader) readPacket() error {

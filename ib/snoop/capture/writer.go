@@ -11,9 +11,9 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/snoop"
 )
 
-// A Writer writes Events as pcapng. It buffers, so end with Flush. It is for one goroutine at a time.
+// A Writer writes Events as pcapng. It buffers its output, so call Flush at the end. It is not safe for concurrent use.
 type Writer struct {
-	// ShowKeys writes each MAD as it is. Otherwise its keys are blanked.
+	// ShowKeys writes each MAD unchanged. By default its keys are zeroed.
 	ShowKeys bool
 
 	file       *pcapgo.NgWriter
@@ -66,7 +66,7 @@ func (w *Writer) Write(e *snoop.Event) error {
 	return writeError(w.file.WritePacketWithOptions(info, w.packet, optionsOf(e)))
 }
 
-// Flush writes what is buffered. The file is then whole, and can still be added to.
+// Flush writes the buffered Events. The file is then valid, and you can go on writing.
 func (w *Writer) Flush() error { return writeError(w.file.Flush()) }
 
 func writeError(err error) error {
