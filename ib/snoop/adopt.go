@@ -9,7 +9,8 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/mad"
 )
 
-// The limits of an Adopter. Each JoinState bit of a process's membership is one adoption.
+// These are the most adoptions for one process, and for an Adopter in all. Each JoinState bit of a process's membership
+// counts as one adoption.
 const (
 	MaxAdoptionsPerProcess = 1024
 	MaxAdoptions           = 4096
@@ -24,7 +25,7 @@ type Adopter struct {
 
 // An Adoption is a group that is held for a process.
 type Adoption struct {
-	// PID is that of the host's namespace. Pass Command through mad.Printable before showing it.
+	// PID is the process ID in the host's PID namespace. Pass Command through mad.Printable before showing it.
 	PID       int
 	Command   string
 	MGID      mad.GID
@@ -41,21 +42,23 @@ type AdopterStatus struct {
 	Since time.Time
 	// Gaps counts the times that joins and leaves may have been missed.
 	Gaps uint64
-	// Skipped counts the adoptions that were over a limit or that failed, and WhySkipped is the reason for the last.
+	// Skipped counts the adoptions that failed or were over a limit. WhySkipped is the reason for the latest of them.
 	Skipped    uint64
 	WhySkipped string
 }
 
-// AdoptJoins makes the port's agent count programs that know nothing of Madrigal. When the SA accepts a join that a
-// process has sent through umad for the client's port, the client holds that group until the process leaves it or ends.
-// Then no other holder's leave cuts the process off for more than a moment, its membership is restored after an SM
-// restart, and the port leaves the group when the process is killed. So a script that joins and exits loses its group.
+// AdoptJoins makes the port's agent count programs that do not use Madrigal. When such a process joins a group through
+// umad on the client's port, the client holds that group until the process leaves it or ends. That has three effects:
 //
-// The joins of the kernel and of programs that are built on Madrigal are never adopted. Those from before the start, or
-// within a Gap, are unknown. The Adopter also does the work of [RepairDeletes].
+//   - Another program's leave cuts the process off only for a moment.
+//   - The membership is restored after an SM restart.
+//   - The group is released when the process ends. So a script that joins and exits loses its group.
 //
-// ctx bounds only the start, whose errors are those of Open. This process must be in the host's PID namespace. The
-// others may be in any. Unless there is an error the Adopter owns the client, and closes it.
+// Joins by the kernel and by Madrigal programs are never adopted. Joins made before the Adopter started, or during a
+// Gap, are not seen. The Adopter also does the work of [RepairDeletes].
+//
+// The calling process must be in the host's PID namespace. The adopted processes may be in any. ctx limits only the
+// start, and the errors are those of [Open]. On success the Adopter owns the client, and closes it.
 func AdoptJoins(ctx context.Context, client *ib.Client) (*Adopter, error) {
 	if client == nil {
 		return nil, &mad.OpError{Op: "snoop", Err: errors.New("there is no client to hold groups with")}
@@ -81,16 +84,16 @@ func AdoptJoins(ctx context.Context, client *ib.Client) (*Adopter, error) {
 	return a, nil
 }
 
-// Status returns at once, and sends nothing.
+// Status returns the present adoptions and counts. It sends nothing.
 func (a *Adopter) Status() AdopterStatus {
 	s := a.wards.status()
 	s.Since, s.Gaps = a.since, a.repairer.Stats().Gaps
 	return s
 }
 
-// Err is as [Repairer.Err].
+// Err is like [Repairer.Err].
 func (a *Adopter) Err() error { return a.repairer.Err() }
 
-// Close removes the hooks and closes the client, whose error it returns. The port stays in the adopted groups, as it does
-// when this process is killed, and their programs go on unprotected. It may be repeated.
+// Close stops adopting and closes the client, and returns any error of either. The port stays in the adopted groups,
+// but they are no longer counted or restored. The same happens if this process is killed. Close may be repeated.
 func (a *Adopter) Close() error { return errors.Join(a.repairer.Close(), a.wards.close()) }

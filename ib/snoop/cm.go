@@ -12,8 +12,8 @@ import (
 // A CMSnooper is the cm.Snooper of one port.
 type CMSnooper struct{ s *Snooper }
 
-// OpenCM starts overhearing the CM messages that a port sends and receives. The port is named in full, as mad.Port's
-// Name gives it, or by its GUID. The errors are those of Open.
+// OpenCM starts watching the CM messages that a port sends and receives. Give the port's full name, such as "mlx5_0:1",
+// or its GUID. The errors are those of [Open].
 func OpenCM(ctx context.Context, port string) (*CMSnooper, error) {
 	if err := checkOnePort(port); err != nil {
 		return nil, err
@@ -32,7 +32,7 @@ func checkOnePort(name string) error {
 	return &mad.OpError{Op: "snoop", Port: mad.Printable(name), Err: errors.New(`name one port, as in "mlx5_0:1"`)}
 }
 
-// ReadCM implements cm.Snooper. It ends as Snooper.Read does.
+// ReadCM implements cm.Snooper. It returns the same errors as [Snooper.Read].
 func (c *CMSnooper) ReadCM(ctx context.Context, m *cm.Snooped) error {
 	var e Event
 	if err := c.s.Read(ctx, &e); err != nil {
@@ -45,5 +45,5 @@ func (c *CMSnooper) ReadCM(ctx context.Context, m *cm.Snooped) error {
 	return nil
 }
 
-// Close removes the hooks and ends a ReadCM.
+// Close stops watching, and ends a ReadCM that is waiting.
 func (c *CMSnooper) Close() error { return c.s.Close() }

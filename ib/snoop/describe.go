@@ -23,8 +23,8 @@ type Description struct {
 	Summary []mad.Field
 	// Fields is all that was decoded after the common header. In a table, record 2's LID is named "2.LID".
 	Fields []mad.Field
-	// Data is a copy of the bytes that could not be decoded, without trailing zeros: an unknown attribute, or a
-	// segment of a table that holds part of a record.
+	// Data is a copy of the bytes that could not be decoded, without trailing zeros. It is set for an unknown
+	// attribute, and for a segment of a table that holds only part of a record.
 	Data []byte
 	// RMPPControl marks an RMPP acknowledgement, stop or abort, which is neither request nor reply whatever its method.
 	RMPPControl bool
@@ -32,8 +32,8 @@ type Description struct {
 	Continued bool
 }
 
-// Describe puts e's MAD into words. It accepts any bytes. Keys are as in e, which a Snooper or a capture.Reader has
-// blanked unless told otherwise.
+// Describe puts e's MAD into words. It accepts any bytes. It does not hide keys, but by default a Snooper or a
+// capture.Reader has already zeroed them.
 func Describe(e *Event) Description {
 	h := e.Header()
 	attr := findAttribute(h.Class, h.Attr)

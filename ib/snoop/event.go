@@ -13,7 +13,7 @@ import (
 type Event struct {
 	Time time.Time
 	Kind Kind
-	// Port is the local port, such as "mlx5_0:1". Another program's capture may name none.
+	// Port is the local port, such as "mlx5_0:1". It may be empty in a capture that another program wrote.
 	Port string
 	// Route holds zeros for what is not known: see docs/snooping.md.
 	Route Route
@@ -39,8 +39,8 @@ func (e *Event) Header() (h mad.Header) {
 	return h
 }
 
-// Unanswered reports whether e is the end of a request that got no answer. Of the failures, that leaves out a
-// SendError that is Resent, and those of MADs that expect no answer.
+// Unanswered reports whether e is the end of a request that got no answer. It is true for a failure, unless the kernel
+// is resending the MAD or the MAD expects no answer.
 func (e *Event) Unanswered() bool { return e.Kind.IsFailure() && !e.Resent && isRequest(e.Header()) }
 
 // isRequest mirrors is_request in bpf/failures.h. CM messages all have the method Send.
@@ -53,7 +53,7 @@ func isRequest(h mad.Header) bool {
 
 var cmRequests = []mad.AttrID{cm.AttrREQ, cm.AttrREP, cm.AttrDREQ, cm.AttrSIDRReq, cm.AttrLAP}
 
-// A Route is what a MAD's packet says of its way.
+// A Route holds the addresses in the headers of a MAD's packet.
 type Route struct {
 	SLID, DLID      mad.LID
 	SrcQPN, DestQPN uint32
@@ -79,9 +79,9 @@ type Kind uint8
 const (
 	// Observed is a MAD in a capture that does not record direction.
 	Observed Kind = iota
-	// Sent is a MAD handed to the adapter. Each retry is one more.
+	// Sent is a MAD that was handed to the adapter. Each retry is another Sent.
 	Sent
-	// Received is a MAD that arrived, whether or not anything took it.
+	// Received is a MAD that arrived, whether or not any agent received it.
 	Received
 	// TimedOut is a request that the kernel gave up on, after all its retries.
 	TimedOut
@@ -91,7 +91,8 @@ const (
 	Retried
 	// Gap stands for Events that did not fit the buffer. It has only Time and Lost.
 	Gap
-	// Withdrawn is a request that its sender gave up on before an answer or the kernel's time-out, as by exiting.
+	// Withdrawn is a request that its sender cancelled, for example by exiting, before an answer or the kernel's
+	// time-out.
 	Withdrawn
 )
 

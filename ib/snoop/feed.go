@@ -26,24 +26,27 @@ type Feed struct {
 	err   error
 }
 
-// FeedStats counts what a Feed has heard. The cache's own Stats say how many paths that touched.
+// FeedStats counts the failures that a Feed has seen. The cache's own Stats say how many paths they affected.
 type FeedStats struct {
 	// FailedREQs and SATimeouts include the requests that were withdrawn.
 	FailedREQs, RetriedREQs, SATimeouts uint64
-	// Unmatched counts the failed REQs that evicted nothing, those whose path was already corrected included.
+	// Unmatched counts the failed REQs that matched no cached path. That includes REQs whose path was already
+	// corrected.
 	Unmatched uint64
 	// Gaps counts the times that failures may have been missed. Each made the whole cache stale.
 	Gaps uint64
 }
 
-// FeedPathCache connects a cache to the failures on its port, until Close:
+// FeedPathCache corrects a cache from the failures on its port, until Close:
 //
-//   - A CM REQ that fails or is withdrawn evicts the paths with its primary or alternate LIDs or GIDs, and no others.
-//   - That takes over a minute, so the REQ's first retry has those paths checked in the background. One that this
-//     gives new LIDs stays when the REQ fails.
-//   - An SA request that times out or is withdrawn makes the cache back off and keep serving.
+//   - When a CM REQ fails or is withdrawn, the cache drops the paths that have the REQ's primary or alternate LIDs or
+//     GIDs.
+//   - A REQ takes over a minute to fail. So at its first retry the cache already asks the SA about those paths, in the
+//     background. A path that gets new LIDs in this way is kept when the REQ fails.
+//   - When an SA request times out or is withdrawn, the cache pauses its background queries and keeps its paths.
 //
-// ctx bounds only the start, whose errors are those of Open. The cache works without a Feed, so they need not be fatal.
+// ctx limits only the start, and the errors are those of [Open]. The cache works without a Feed, so you may log an
+// error and go on.
 func FeedPathCache(ctx context.Context, cache *sa.PathCache) (*Feed, error) {
 	return startFeed(ctx, cache, Open)
 }
@@ -143,8 +146,9 @@ func (f *Feed) setErr(err error) {
 	f.err = err
 }
 
-// Err is nil while the Feed hears. After a module or the device goes away it says so, while the Feed tries again every
-// two seconds; once it hears again it marks the cache stale. After Close it matches mad.ErrClosed.
+// Err returns nil while the Feed is working. It returns an error while a kernel module or the device is missing. The
+// Feed then tries again every two seconds, and marks the cache stale once it works again. After Close the error matches
+// mad.ErrClosed.
 func (f *Feed) Err() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()

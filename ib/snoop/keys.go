@@ -36,7 +36,7 @@ var (
 )
 
 // BlankKeys zeroes every M_Key, SM_Key and ServiceKey in the MAD, and the keys of the baseboard and congestion classes.
-// It needs no other segment of a table to find them.
+// It works on any single segment of a table.
 func (e *Event) BlankKeys() {
 	h := e.Header()
 	if h.Class == mad.ClassSA {

@@ -10,13 +10,13 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/sa"
 )
 
-// A Holder is an *ib.Client.
+// A Holder is the part of an *ib.Client that a Repairer uses. Pass an *ib.Client.
 type Holder interface {
 	Port() mad.Port
 	NoteDelete(ctx context.Context, record sa.Record, at time.Time) error
 }
 
-// A Repairer has a port's agent restore what other programs on the host delete.
+// A Repairer makes a port's agent restore the registrations that other programs on the host delete.
 type Repairer struct {
 	holder  Holder
 	deletes *deletes
@@ -32,19 +32,20 @@ type Repairer struct {
 
 // RepairStats counts what a Repairer has seen.
 type RepairStats struct {
-	// Deletes counts those passed to the agent, which acts only on what somebody holds.
+	// Deletes counts the Deletes that were passed to the agent. The agent acts only on those of a record that is held.
 	Deletes uint64
-	// Gaps counts the times that some may have been missed. The agent's probe then finds the loss.
+	// Gaps counts the times that Deletes may have been missed. The agent's probe then finds the loss.
 	Gaps uint64
 }
 
-// RepairDeletes watches the Deletes that leave a client's port, until Close. When one removes a membership, a JoinState
-// bit, a service or a subscription that any of the port's clients holds, the agent sets it again at once. The handles go
-// through Lost to Restored. One process on the port is enough, in either role.
+// RepairDeletes watches the Deletes that leave a client's port, until Close. If a Delete removes something that any of
+// the port's clients holds, the agent sets it again at once. That covers memberships, single JoinState bits, services
+// and subscriptions. The handles become Lost and then Restored.
 //
-// A program that deletes each time is answered at once 16 times for a record, and then once in 2 s.
+// One Repairer for each port is enough, and its process need not run the agent. If a program keeps deleting a record,
+// the first 16 repairs are immediate, and later repairs are 2 s apart.
 //
-// ctx bounds only the start, whose errors are those of Open. Close the Repairer before the client.
+// ctx limits only the start, and the errors are those of [Open]. Close the Repairer before the client.
 func RepairDeletes(ctx context.Context, client Holder) (*Repairer, error) {
 	return startRepairer(ctx, client, nil)
 }
@@ -139,8 +140,8 @@ func (r *Repairer) setErr(err error) {
 	r.err = err
 }
 
-// Err is nil while the Repairer works. It says when a module or the device is away, or the last Delete could not be passed
-// to the agent. After Close it matches mad.ErrClosed.
+// Err returns nil while the Repairer is working. It returns an error while a kernel module or the device is missing, or
+// if the last Delete could not be passed to the agent. After Close the error matches mad.ErrClosed.
 func (r *Repairer) Err() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -12,8 +12,8 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/mad"
 )
 
-// ErrDetached is why a Snooper ends when it can no longer see what it was asked for: a kernel module was unloaded, or
-// the chosen device was removed or renamed. A new Snooper works again once they are back.
+// ErrDetached means that a Snooper has ended, because a kernel module was unloaded or the chosen device was removed or
+// renamed. Open a new Snooper once the module or the device is back.
 var ErrDetached = errors.New("snooping was cut off")
 
 var errLayout = fmt.Errorf("%w: this kernel's RDMA structures are not laid out as the eBPF programs expect; "+
@@ -33,25 +33,27 @@ const (
 
 // A Config says what to watch. At least one of Traffic, Failures and Retries is needed.
 type Config struct {
-	// Traffic gives Sent and Received.
+	// Traffic gives a Sent or Received event for each MAD.
 	Traffic bool
-	// Failures gives a TimedOut or SendError for each request that got no answer. They have their own buffer, so no
-	// flood of Traffic crowds them out. With Traffic it also gives the SendErrors that are not [Event.Unanswered].
+	// Failures gives a TimedOut or SendError event for each request that got no answer. Failures have their own buffer,
+	// so heavy Traffic cannot crowd them out. If Traffic is set too, it also gives the SendErrors that are not
+	// [Event.Unanswered].
 	Failures bool
-	// Withdrawals adds Withdrawn to the Failures. Many programs exit just as the kernel would time their request out.
+	// Withdrawals adds Withdrawn events to the Failures. Without it you miss the many programs that exit just before
+	// the kernel would time their request out.
 	Withdrawals bool
-	// Retries gives Retried, through the failures' buffer.
+	// Retries gives Retried events. They share the buffer of the Failures.
 	Retries bool
 
-	// The filters run in the kernel. An Event must pass all that are set.
+	// Port, Classes and Attrs are filters, which run in the kernel. An Event must pass every filter that is set.
 	Port    string // "mlx5_0", "mlx5_0:1" or a port's GUID
 	Classes []mad.Class
 	Attrs   []mad.AttrID
 
-	// ShowKeys leaves out the BlankKeys that is otherwise applied to each Event.
+	// ShowKeys leaves the keys in each MAD. By default [Event.BlankKeys] zeroes them.
 	ShowKeys bool
-	// BufferSize is the bytes of kernel memory for Traffic not yet read, at 408 an Event. It is rounded up to a power of
-	// two, of at least 64 KiB. The default is 4 MiB, and the limit 1 GiB.
+	// BufferSize is the kernel memory, in bytes, for Traffic that has not been read yet. An Event takes 408 bytes. The
+	// default is 4 MiB, and the maximum is 1 GiB. The size is rounded up to a power of two, and to at least 64 KiB.
 	BufferSize int
 
 	// outsiders fills in Event.outsider.
@@ -105,7 +107,8 @@ type source interface {
 	close() error
 }
 
-// A Snooper watches this host's MADs. One goroutine at a time may Read; any may call the other methods.
+// A Snooper watches this host's MADs. Only one goroutine at a time may call Read. The other methods are safe for
+// concurrent use.
 type Snooper struct {
 	src      source
 	port     string
@@ -133,9 +136,19 @@ type head struct {
 	reported uint64 // the losses that Gaps have told of
 }
 
-// Open starts watching. All that happens after it returns is seen. Its error says what to load or grant, and matches
-// errors.ErrUnsupported where nothing would help, fs.ErrPermission for a missing capability, and fs.ErrNotExist for a
-// missing module, hook or port.
+// Open starts watching. The Snooper sees everything that happens after Open returns:
+//
+//	s, err := snoop.Open(ctx, snoop.Config{Traffic: true})
+//	...
+//	defer s.Close()
+//	var e snoop.Event
+//	for s.Read(ctx, &e) == nil {
+//		fmt.Println(e.Kind, snoop.Describe(&e).Attr)
+//	}
+//
+// An error says which module to load or which capability to grant. It matches fs.ErrPermission for a missing
+// capability, and fs.ErrNotExist for a missing module, hook or port. It matches errors.ErrUnsupported if this host
+// cannot snoop at all.
 func Open(ctx context.Context, cfg Config) (*Snooper, error) {
 	s := newSnooper(&cfg)
 	err := cfg.check()
@@ -154,8 +167,9 @@ func newSnooper(cfg *Config) *Snooper {
 	}
 }
 
-// Probe says whether Open could watch both traffic and failures here, and if not, why, as Open would. It is quick: it
-// looks at modules, capabilities and tracefs, and loads nothing. So Open may still fail, under a security policy say.
+// Probe returns nil if this process should be able to watch both traffic and failures. Otherwise it returns the error
+// that Open would. Probe only looks at modules, capabilities and tracefs, and loads nothing. So Open may still fail,
+// for example under a security policy.
 func Probe() error {
 	if err := probe(); err != nil {
 		return &mad.OpError{Op: "snoop", Err: err}
@@ -163,17 +177,19 @@ func Probe() error {
 	return nil
 }
 
-// Missing says what Traffic lacks on this kernel and why, or returns "". Like Probe, it loads nothing.
+// Missing says which MADs Config.Traffic cannot show on this kernel, and why. It returns "" if nothing is missing. Like
+// Probe, it loads nothing.
 func Missing() string { return missing() }
 
 func (s *Snooper) wrap(err error) error {
 	return &mad.OpError{Op: "snoop", Port: mad.Printable(s.port), Err: err}
 }
 
-// Read waits for the next Event, in order of time. Under load Events come in batches, up to 20 ms late.
+// Read waits for the next Event, in order of time. Under load, Events come in batches, up to 20 ms late.
 //
-// When ctx ends it returns ctx.Err() and loses nothing. After Stop it gives what was already seen, and then io.EOF. A
-// Snooper that has gone deaf does the same within a second, but ends in ErrDetached or errors.ErrUnsupported.
+// When ctx ends, Read returns ctx.Err() and loses no Event. After Stop it returns the buffered Events, and then io.EOF.
+// If the Snooper can no longer see MADs, Read notices within a second. It returns the buffered Events, and then
+// [ErrDetached] or errors.ErrUnsupported.
 func (s *Snooper) Read(ctx context.Context, e *Event) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -290,7 +306,8 @@ func (s *Snooper) idle(ctx context.Context) error {
 	return nil
 }
 
-// Stats counts a Snooper's Events. Read plus the two losses is all that passed the filters, but for what is buffered.
+// Stats counts a Snooper's Events. Every Event that passed the filters is in one of the three counts, unless it is
+// still buffered.
 type Stats struct {
 	Read         uint64 // without the Gaps
 	LostTraffic  uint64
@@ -302,7 +319,8 @@ func (s *Snooper) Stats() Stats {
 	return Stats{Read: s.read.Load(), LostTraffic: s.src.lost(trafficRing), LostFailures: s.src.lost(failureRing)}
 }
 
-// Stop removes the hooks, and leaves Read to give what they saw. Close is still needed, and reports any error.
+// Stop stops watching. Read then returns the Events that are still buffered. You must still call Close, which reports
+// any error.
 func (s *Snooper) Stop() {
 	s.stopOnce.Do(func() {
 		s.ended = s.src.check()
@@ -321,7 +339,8 @@ func (s *Snooper) isStopped() bool {
 	}
 }
 
-// Close removes the hooks, drops what was not read, and ends a Read with mad.ErrClosed. It may be repeated.
+// Close stops watching and discards the Events that were not read. A Read that is waiting returns mad.ErrClosed. Close
+// may be repeated.
 func (s *Snooper) Close() error {
 	if s.closed.Swap(true) {
 		return nil
