@@ -12,8 +12,12 @@ import (
 	"github.com/madrigal-ib/madrigal/internal/config"
 )
 
-// WithoutKernelReferences keeps the port's groups out of the kernel's own count while this Client runs the agent. That
-// saves a request for each group that rdma_cm or IPoIB could hold, and lets either side's leave cut off the other.
+// WithoutKernelReferences stops the agent from asking the kernel to count the port's groups. By default the kernel
+// counts each group that rdma_cm or IPoIB could also use; see [Entry.Protected]. The setting applies only while this
+// Client runs the port's agent.
+//
+// The option saves one request for each such group. In return, a leave by rdma_cm or IPoIB can cut off Madrigal's
+// holders, and Madrigal's last release can cut off the kernel's users.
 func WithoutKernelReferences() Option { return func(c *config.Config) { c.NoReferences = true } }
 
 // kernelPort returns the GUID by which the kernel knows a port, or 0 if it is to take no references.
@@ -28,12 +32,12 @@ func kernelPort(port mad.Port, cfg *config.Config) (_ mad.GUID, whyNone string) 
 	return attr.GUID, ""
 }
 
-// NoteDelete tells the port's agent of a Delete that the SA answered at some time, so that it restores at once what any
-// client still holds. record is the *sa.MCMemberRecord of the request, the *sa.ServiceRecord that went, or the
-// *sa.InformInfo of an unsubscribe. Other records, and the agent's own Deletes, have no effect. The zero time stands
-// for now.
+// NoteDelete tells the port's agent that a record was deleted. If any client still holds the record, the agent restores
+// it at once. Most programs do not call this, but use snoop.RepairDeletes, which calls it for every Delete on the port.
 //
-// snoop.RepairDeletes calls it for every Delete on the port.
+// record is the *sa.MCMemberRecord of the Delete request, the *sa.ServiceRecord that was deleted, or the *sa.InformInfo
+// of an unsubscribe. Other records have no effect, and nor do the agent's own Deletes. at is when the SA answered the
+// Delete, and the zero time stands for now.
 func (c *Client) NoteDelete(ctx context.Context, record sa.Record, at time.Time) error {
 	if at.IsZero() {
 		at = time.Now()

@@ -58,6 +58,14 @@ type KeepAliveConfig struct {
 // A KeepAlive asks peers about this process's connections on one port, and answers peers that ask. It is safe for
 // concurrent use.
 //
+//	k, err := cm.NewKeepAlive(port, cm.KeepAliveConfig{})
+//	...
+//	conn, err := k.Watch(cm.Connection{Peer: mad.Addr{LID: 4}, LocalQPN: 0x48, RemoteQPN: 0x51})
+//	...
+//	for change, err := range k.Changes(ctx) {
+//		// change.Verdict says whether change.Conn is Alive or Lost
+//	}
+//
 // Any number of KeepAlives may share a port. Each asks about its own connections, but only one answers for the port.
 // When the answering KeepAlive ends, another takes over.
 type KeepAlive struct {
