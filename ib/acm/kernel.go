@@ -190,7 +190,7 @@ func (k *kernelService) answer(h netlink.Header, path *sa.PathRecord, err error)
 	k.reply(h, path)
 }
 
-// reply has no remedy for an error but the kernel's own, which is to ask the SA after its time-out.
+// reply ignores errors. If the reply does not arrive, the kernel asks the SA after its time-out.
 func (k *kernelService) reply(h netlink.Header, path *sa.PathRecord) {
 	if b, err := kernelReply(h, path).MarshalBinary(); err == nil {
 		_, _ = k.link.Write(b)

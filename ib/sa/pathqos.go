@@ -22,8 +22,8 @@ const (
 // qosBelief is what the cache knows of QoS. It is fresh until it has aged.
 type qosBelief struct{ on, known, fresh bool }
 
-// qosState is guarded by the cache's mutex. Times are since the cache was made. MarkStale zeroes it, which also
-// disowns a question under way.
+// qosState is guarded by the cache's mutex. Times are since the cache was made. MarkStale zeroes it, and the
+// answer to a question under way is then ignored.
 type qosState struct {
 	on, known  bool
 	freshUntil time.Duration

@@ -36,8 +36,8 @@ func (d *Directory) unlock() { <-d.mu }
 // Doubt says that the SA may have forgotten, as after a port event. It does not block.
 func (d *Directory) Doubt() { d.memory.doubt() }
 
-// Watch calls see with the present View, and then with each later one that it is in time for. It returns nil when see
-// returns false, and otherwise why it has ended.
+// Watch calls see with the present View, and then with the latest View whenever there is a newer one. It returns nil
+// when see returns false, and otherwise why it has ended.
 func (d *Directory) Watch(ctx context.Context, q Query, see func(*View) bool) error {
 	if err := ctx.Err(); err != nil {
 		return err

@@ -18,7 +18,8 @@ const (
 	markerID              = localIDs<<localIDBits | 0x4d61647269676c
 
 	// The agent's renewal wipes the stamp, so the agent is given a lease that it seldom renews. The stamp comes with a
-	// short lease, so that the marker soon goes even if the port's last process is killed.
+	// short lease, so that the marker soon goes even if the port's last process is killed. If all the watchers are
+	// suspended for that long, the agent finds the marker missing, and restores the port's services once for nothing.
 	heldLease, stampedLease = 24 * time.Hour, 5 * time.Minute
 	// The stamp is renewed about every stampTerm, and stampRetry after a failure.
 	stampTerm, stampRetry = 2 * time.Minute, 15 * time.Second
@@ -36,7 +37,7 @@ type period uint64
 // A memory is what is known of whether the SA has forgotten. It is safe for concurrent use.
 type memory struct {
 	mu sync.Mutex // guards the rest
-	// period advances whenever stamp changes, so all of a period has the stamp that the SA had before it began.
+	// period advances whenever stamp changes. So the SA had a period's stamp before anything was read in that period.
 	period period
 	// stamp is the marker's as last seen, or 0 if it had none or was missing.
 	stamp uint64
@@ -180,7 +181,7 @@ func (m *marker) vouches(ctx context.Context, p period) bool {
 	return stamp != 0 && m.memory.now() == p
 }
 
-// delete waits only briefly. What it misses goes with its lease.
+// delete waits only briefly. If the SA misses the request, the marker goes when its lease ends.
 func (m *marker) delete(ctx context.Context) {
 	const patience = 500 * time.Millisecond
 	ctx, cancel := context.WithTimeout(ctx, patience)

@@ -27,10 +27,12 @@ func Compare(a, b Provider) int {
 // A member is a provider on a roster.
 type member struct {
 	Provider
-	// period is when it was last listed or, if it is missing, when its grace began, at missingSince.
-	period       period
+	// period is the one in which the SA last listed the provider or, if it is missing, in which its grace began.
+	period period
+	// missingSince is when the grace began. It is zero while the SA lists the provider.
 	missingSince time.Time
-	// atRiskUntil is set while its lease may yet end because of a stall that is over. Its agent pauses between tries.
+	// atRiskUntil is set after the SA has stalled. The provider's agent pauses between its tries to renew, so the lease of
+	// a live provider can still end after the SA answers again. Until then a missing provider gets its grace.
 	atRiskUntil time.Time
 }
 
@@ -45,9 +47,9 @@ type reading struct {
 	// sm is the SM that answered.
 	sm mad.LID
 	at time.Time
-	// took includes the failed polls before.
+	// took is how long the SA kept the watch waiting, counted from the first of any failed polls before this one.
 	took time.Duration
-	// vouched says that the marker still had the stamp of the period began after the answer.
+	// vouched says that the marker, read after the table, showed that the SA had forgotten nothing since the question.
 	vouched bool
 	// afterFailure says that the poll before got no answer.
 	afterFailure bool
