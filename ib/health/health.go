@@ -19,17 +19,18 @@ const DefaultTimeout = 5 * time.Second
 // Config says what is expected of a host. With the zero value it must have an InfiniBand port, and every such port must
 // be active, be in the default partition and reach the SA.
 type Config struct {
-	// Ports is how many ports must be active at Rate. Once there are that many, the others are taken for spare ones and
-	// are skipped. Without it, an adapter that has vanished is noticed only through Since.
+	// Ports is how many ports must be active at Rate. Once there are that many, the others are taken for spare ones, and
+	// only their counters are checked. Without it, an adapter that has vanished is noticed only through Since.
 	Ports int
 	// Rate is the least rate of a port in Gb/s, such as 400.
 	Rate float64
 	// PKey is a partition that every port must be in: as a full member if its top bit is set, and otherwise as any.
 	PKey mad.PKey
 	// Peer is a node that must answer every port, in the partition PKey if that is set. It is named as for
-	// topology.Graph.Find. A name costs each port the SA's table of nodes, so give a frequent probe a GUID or a LID.
+	// topology.Graph.Find. A name costs the SA's table of nodes, so give a frequent probe a GUID or a LID.
 	Peer string
 	// Since is an earlier Report's Reading. No port may have counted an error or a link down since, or have vanished.
+	// Dropped management packets, and packets that another link had damaged, give only a warning.
 	Since *Reading
 	// TakeReading gives the Report a Reading. Since implies it.
 	TakeReading bool
@@ -52,7 +53,8 @@ type Config struct {
 // Whatever goes wrong, the end of ctx included, is a failure in the report.
 //
 // It leaves out the ports that are no way into an InfiniBand subnet: Ethernet and Omni-Path ports, those that manage
-// NVLink switches, and the planes of another port.
+// NVLink switches, and the planes of another port. It also leaves out virtual functions, unless Only names them or the
+// host has no other InfiniBand port, as in a virtual machine.
 func Check(ctx context.Context, cfg Config) Report {
 	if cfg.Host == nil {
 		cfg.Host = umad.ThisHost()
@@ -66,14 +68,15 @@ func Check(ctx context.Context, cfg Config) Report {
 		report.Results = []Result{check{name: "ports"}.failWith(err, seeKernelLog)}
 		return report
 	}
-	ports := slices.DeleteFunc(slices.Clone(all), func(p umad.PortInfo) bool { return !cfg.covers(p) })
+	ports := cfg.choosePorts(all)
 	count := cfg.countPorts(ports)
 	report.Results = append([]Result{count}, cfg.missingPorts(all)...)
 
 	exams := make([]exam, len(ports))
 	var running sync.WaitGroup
+	peers := new(peerLookups)
 	for i, p := range ports {
-		exams[i] = exam{cfg: &cfg, port: p}
+		exams[i] = exam{cfg: &cfg, port: p, peers: peers}
 		running.Go(func() { exams[i].run(ctx, all, cfg.Ports > 0 && count.Status == OK) })
 	}
 	running.Wait()
@@ -97,6 +100,17 @@ func (c *Config) allows(port string) bool {
 
 func (c *Config) covers(p umad.PortInfo) bool {
 	return p.LinkLayer == "InfiniBand" && p.PartOf == "" && (!p.ManagesNVLink || len(c.Only) > 0) && c.allows(p.Name())
+}
+
+// choosePorts prefers physical ports. Their virtual functions must not make up for a lost adapter in the count, are
+// often down while unused, and vanish from the host when a guest takes them.
+func (c *Config) choosePorts(all []umad.PortInfo) []umad.PortInfo {
+	ports := slices.DeleteFunc(slices.Clone(all), func(p umad.PortInfo) bool { return !c.covers(p) })
+	physical := slices.DeleteFunc(slices.Clone(ports), func(p umad.PortInfo) bool { return p.VirtualFunction })
+	if len(c.Only) == 0 && len(physical) > 0 {
+		return physical
+	}
+	return ports
 }
 
 // counts reports whether a port counts towards Ports.
@@ -152,13 +166,14 @@ func (c *Config) missingPorts(all []umad.PortInfo) (results []Result) {
 type exam struct {
 	cfg     *Config
 	port    umad.PortInfo
+	peers   *peerLookups // shared by the host's ports
 	results []Result
 	reading *PortReading // nil if none was taken
 }
 
 func (e *exam) check(name string) check { return check{e.port.Name(), name} }
 
-// add reports whether the check leaves the way open for those that depend on it.
+// add keeps a result. It returns false for a failure, after which the checks that depend on it are left out.
 func (e *exam) add(r Result) bool {
 	e.results = append(e.results, r)
 	return r.Status != Fail
@@ -168,6 +183,7 @@ func (e *exam) add(r Result) bool {
 func (e *exam) run(ctx context.Context, all []umad.PortInfo, enoughPorts bool) {
 	if enoughPorts && !e.cfg.counts(e.port) {
 		e.add(e.check("port-state").skip(fmt.Sprintf("taken for a spare port, since %d others are as expected", e.cfg.Ports)))
+		e.counters() // a port that was in use and has gone down is no spare, and its count of link downs shows that
 		return
 	}
 	e.add(PortState(e.port, all))
@@ -176,9 +192,7 @@ func (e *exam) run(ctx context.Context, all []umad.PortInfo, enoughPorts bool) {
 		e.add(e.rate())
 	}
 	inPartition := isActive && e.add(e.partition())
-	if e.cfg.TakeReading {
-		e.counters()
-	}
+	e.counters()
 	if inPartition {
 		e.askSubnet(ctx)
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/health"
 	"github.com/madrigal-ib/madrigal/ib/ibtest"
 	"github.com/madrigal-ib/madrigal/ib/mad"
+	"github.com/madrigal-ib/madrigal/ib/sa"
 	"github.com/madrigal-ib/madrigal/ib/umad"
 )
 
@@ -125,7 +126,7 @@ func TestPortsAreCheckedTogether(t *testing.T) {
 		}
 		f.SetFaults(ibtest.Faults{Delay: 50 * time.Millisecond})
 		failures, took := timed(health.Config{Peer: "node9"})
-		assert.Equal(t, []any{"", 400 * time.Millisecond}, []any{failures, took}, "four round trips")
+		assert.Equal(t, []any{"", 500 * time.Millisecond}, []any{failures, took}, "five round trips")
 
 		f.SetFaults(ibtest.Faults{Loss: 1})
 		failures, took = timed(health.Config{Peer: "node9"})
@@ -149,6 +150,62 @@ func TestPortsBeyondTheExpectedNumberAreSpare(t *testing.T) {
 			assert.Equal(t, want, failed(health.Check(t.Context(), cfg)))
 		}
 		assert.Equal(t, "ports", failed(health.Check(t.Context(), health.Config{Host: f.Host()})))
+	})
+}
+
+func TestASparePortDoesNotHideALinkThatWentDown(t *testing.T) {
+	simulate(t, func(t *testing.T, f *ibtest.Fabric, host umad.Host) {
+		f.SetLink(8, false)
+		cfg := health.Config{Host: host, Ports: 6, TakeReading: true}
+		cfg.Since = health.Check(t.Context(), cfg).Reading
+		require.NoError(t, health.Check(t.Context(), cfg).Err(), "port 8 was down all along")
+		f.SetLink(8, true)
+		time.Sleep(time.Second)
+		require.NoError(t, health.Check(t.Context(), cfg).Err(), "port 8 has come up")
+		f.SetLink(3, false)
+		assert.Equal(t, "sim3:1 counters", failed(health.Check(t.Context(), cfg)))
+	})
+}
+
+func TestErrorsThatAreNotThisLinksOnlyWarn(t *testing.T) {
+	simulate(t, func(t *testing.T, f *ibtest.Fabric, _ umad.Host) {
+		cfg := health.Config{Host: f.Host(1), TakeReading: true, SkipSA: true}
+		cfg.Since = health.Check(t.Context(), cfg).Reading
+		count := func(counter mad.Counter, n uint64) health.Result {
+			require.NoError(t, f.SetCounter(f.GID(1).GUID(), 1, counter, n))
+			results := health.Check(t.Context(), cfg).Results
+			return results[len(results)-1]
+		}
+		assert.Equal(t, health.Warn, count(mad.PortRcvRemotePhysicalErrors, 3).Status)
+		full := count(mad.VL15Dropped, 1e6)
+		assert.Equal(t, health.Warn, full.Status)
+		assert.Contains(t, full.Finding, "PortRcvRemotePhysicalErrors +3, VL15Dropped is full")
+		assert.Equal(t, health.Fail, count(mad.PortRcvErrors, 1).Status)
+	})
+}
+
+func TestVirtualFunctionsCountOnlyWhereThereIsNoPhysicalPort(t *testing.T) {
+	simulate(t, func(t *testing.T, f *ibtest.Fabric, _ umad.Host) {
+		check := func(cfg health.Config, nodes ...int) string {
+			cfg.Host = changedHost{f.Host(nodes...), func(ports []umad.PortInfo) {
+				for i, p := range ports {
+					ports[i].VirtualFunction = p.Device >= "sim3"
+				}
+			}}
+			return failed(health.Check(t.Context(), cfg))
+		}
+		f.SetLink(5, false)
+		assert.Empty(t, check(health.Config{}, 1, 2, 3, 4, 5), "an unused function is down")
+		assert.Equal(t, "ports", check(health.Config{Ports: 2}, 1, 3, 4), "an adapter is lost")
+		assert.Empty(t, check(health.Config{Ports: 2}, 3, 4), "in a guest")
+		assert.Equal(t, "ports, sim5:1 port-state", check(health.Config{Only: []string{"sim1", "sim5"}}, 1, 5))
+	})
+}
+
+func TestThePortsOfASubnetShareOneSearchForThePeer(t *testing.T) {
+	simulate(t, func(t *testing.T, f *ibtest.Fabric, host umad.Host) {
+		require.NoError(t, health.Check(t.Context(), health.Config{Host: host, Peer: "node9"}).Err())
+		assert.Equal(t, 8+1, f.Count(mad.MethodGetTable, sa.AttrNodeRecord), "each port asks for the SM's record, and one for all records")
 	})
 }
 

@@ -44,8 +44,11 @@ func ReadReading(from io.Reader) (*Reading, error) {
 	return &r, nil
 }
 
-// counters takes the port's reading, and compares it with the earlier one if there is one.
+// counters takes the port's reading if one is wanted, and compares it with the earlier reading if there is one.
 func (e *exam) counters() {
+	if !e.cfg.TakeReading {
+		return
+	}
 	now, err := e.cfg.Host.Counters(e.port)
 	e.reading = &PortReading{Name: e.port.Name(), GUID: e.port.GUID, Errors: map[string]uint64{}}
 	for counter, count := range now.All() {
@@ -78,19 +81,33 @@ func (p PortReading) counts() (counts mad.Counts) {
 	return counts
 }
 
+// warningCounters rise on a well host. Management packets have no flow control, so a busy port drops some and their
+// senders try again. A remote physical error is a packet that was damaged on an earlier link, so one bad cable between
+// switches raises it on many hosts.
+var warningCounters = []mad.Counter{mad.VL15Dropped, mad.QP1Dropped, mad.PortRcvRemotePhysicalErrors}
+
 func judgeErrors(here check, counted mad.Counts, when string) Result {
 	var found []string
-	fix := "check the cable, and then save a new reading"
+	status, fix := Warn, "if that goes on, look for a bad cable elsewhere in the subnet, or for a flood of management packets"
+	anyFull := false
 	for counter, count := range counted.All() {
-		if n, _ := count.Value(); count.Saturated() {
-			found = append(found, fmt.Sprintf("%v is full and counts no more", counter))
-			fix = "check the cable, reset the counters (perfquery -R), and then save a new reading"
-		} else if n > 0 {
+		switch n, _ := count.Value(); {
+		case count.Saturated():
+			found, anyFull = append(found, fmt.Sprintf("%v is full and counts no more", counter)), true
+		case n > 0:
 			found = append(found, fmt.Sprintf("%v +%d", counter, n))
+		default:
+			continue
+		}
+		if !slices.Contains(warningCounters, counter) {
+			status, fix = Fail, "check the cable, and then save a new reading"
 		}
 	}
 	if len(found) == 0 {
 		return here.pass("no error or link down since %s", when)
 	}
-	return here.result(Fail, fmt.Sprintf("%s since %s", strings.Join(found, ", "), when), fix)
+	if anyFull {
+		fix = "reset the counters (perfquery -R); " + fix
+	}
+	return here.result(status, fmt.Sprintf("%s since %s", strings.Join(found, ", "), when), fix)
 }

@@ -8,11 +8,13 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/sa"
 	"github.com/madrigal-ib/madrigal/ib/topology"
+	"github.com/madrigal-ib/madrigal/ib/umad"
 )
 
 // askSubnet makes the checks that send MADs.
@@ -132,9 +134,9 @@ func (e *exam) pathToPeer(ctx context.Context, port mad.Port) (name string, path
 			return name, path, err
 		}
 	}
-	peers, err := (&topology.Finder{SA: client, Names: e.cfg.Names}).Find(ctx, name)
+	peers, err := e.peers.find(ctx, &topology.Finder{SA: client, Names: e.cfg.Names}, e.port, name)
 	if len(peers) > 1 {
-		peers = slices.DeleteFunc(peers, func(p *topology.Port) bool { return p.GUID == e.port.GUID })
+		peers = slices.DeleteFunc(slices.Clone(peers), func(p *topology.Port) bool { return p.GUID == e.port.GUID })
 	}
 	for _, peer := range peers {
 		name, err = peer.Node.String(), ask(sa.PathRecord{DLID: peer.LID})
@@ -143,6 +145,41 @@ func (e *exam) pathToPeer(ctx context.Context, port mad.Port) (name string, path
 		}
 	}
 	return name, path, err
+}
+
+// peerLookups lets the ports that are on one subnet share one search for the peer. A name costs the SA's table of all
+// nodes, which is megabytes on a large subnet, and every host's probe asks for it.
+type peerLookups struct {
+	bySubnet sync.Map // from the GUID of the SM's port to a *peerLookup
+}
+
+type peerLookup struct {
+	done  chan struct{} // closed once the other fields are set
+	ports []*topology.Port
+	err   error
+}
+
+// find returns a slice that other ports read too. It knows a subnet by its SM, since separate subnets often have the
+// same prefix and the same LIDs.
+func (l *peerLookups) find(ctx context.Context, finder *topology.Finder, local umad.PortInfo, peer string) ([]*topology.Port, error) {
+	sm, err := finder.Find(ctx, local.SMLID.String())
+	if errors.Is(err, topology.ErrNoNode) { // the SM has just moved, or a partition hides it
+		return finder.Find(ctx, peer)
+	} else if err != nil {
+		return nil, err
+	}
+	stored, isUnderWay := l.bySubnet.LoadOrStore(sm[0].GUID, &peerLookup{done: make(chan struct{})})
+	lookup := stored.(*peerLookup)
+	if !isUnderWay {
+		lookup.ports, lookup.err = finder.Find(ctx, peer)
+		close(lookup.done)
+	}
+	select {
+	case <-lookup.done:
+		return lookup.ports, lookup.err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 }
 
 var plainLID = regexp.MustCompile(`^([0-9]+|0x[0-9a-fA-F]{1,4})$`)

@@ -101,7 +101,7 @@ func (g *Graph) find(r nodeRef) (found []*Port, _ error) {
 // hasLID takes any of the LIDs that the port's LMC gives it.
 func (p *Port) hasLID(lid mad.LID) bool { return p.LID != 0 && lid>>p.LMC == p.LID>>p.LMC }
 
-// A Finder looks nodes up at the SA, without discovering the subnet. A LID or a port's GUID costs one small request.
+// A Finder looks nodes up at the SA, without discovering the subnet. A LID or a GUID costs one or two small requests.
 // A name costs the table of all nodes, which the Finder then keeps. It is for one goroutine at a time.
 type Finder struct {
 	SA *sa.Client
@@ -127,6 +127,11 @@ func (f *Finder) Find(ctx context.Context, node string) ([]*Port, error) {
 		case ref.lid != 0:
 			return nil, ref.notFound()
 		}
+		g, err = f.nodes(ctx, &sa.NodeRecord{NodeInfo: mad.NodeInfo{NodeGUID: ref.guid}})
+		if err != nil {
+			return nil, err
+		}
+		return g.find(ref)
 	}
 	if f.all == nil {
 		f.all, err = f.nodes(ctx, nil)

@@ -63,6 +63,16 @@ func TestIbsimTraceAgreesWithIbtracertFor100Pairs(t *testing.T) {
 	assert.NotZero(t, lengths[7], "some go through the third level")
 }
 
+func TestIbsimTraceTakesANodesGUID(t *testing.T) {
+	port := simfabric(t).open(t)
+	const h5 = mad.GUID(0x0002c90300a00000 + 16*5)
+	hops, err := topology.Trace(t.Context(), port, "", h5.String(), fromSA)
+	require.NoError(t, err)
+	assert.Equal(t, "h5", hops[len(hops)-1].Node.Host())
+	_, err = topology.Trace(t.Context(), port, "", (h5 + 7).String(), fromSA)
+	assert.ErrorIs(t, err, topology.ErrNoNode)
+}
+
 func TestIbsimTraceStopsAtASilentSwitch(t *testing.T) {
 	s := simfabric(t)
 	port := s.open(t)

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/madrigal-ib/madrigal/ib/mad"
+	"github.com/madrigal-ib/madrigal/ib/sa"
 	"github.com/madrigal-ib/madrigal/ib/topology"
 	"github.com/madrigal-ib/madrigal/internal/testfabric"
 )
@@ -191,6 +192,29 @@ func TestTraceTakesAPlaneThatIsUp(t *testing.T) {
 			hops, err := topology.Trace(t.Context(), f.Port(1), "h2", "h0", cfg)
 			require.NoError(t, err)
 			assert.Equal(t, "h2 chip2 h0", way(hops))
+		}
+	})
+}
+
+func TestAGUIDNeverCostsTheTableOfAllNodes(t *testing.T) {
+	simulate(t, fatTree(30, "4xEDR"), func(t *testing.T, f *testfabric.Fabric) {
+		client, err := sa.Dial(f.Port(1), sa.Config{})
+		require.NoError(t, err)
+		defer client.Close()
+		finder := topology.Finder{SA: client}
+		ports, err := finder.Find(t.Context(), "5")
+		require.NoError(t, err)
+		node := ports[0].Node
+		require.NotEqual(t, node.GUID, ports[0].GUID)
+
+		// A Finder that had read the whole table would go on finding the node in it.
+		found, err := finder.Find(t.Context(), node.GUID.String())
+		require.NoError(t, err)
+		assert.Equal(t, ports, found)
+		require.NoError(t, f.SetCable(node.GUID, 1, false))
+		for _, guid := range []mad.GUID{node.GUID, ports[0].GUID} {
+			_, err = finder.Find(t.Context(), guid.String())
+			assert.ErrorIs(t, err, topology.ErrNoNode)
 		}
 	})
 }
