@@ -36,7 +36,9 @@ var commands = []*command{
 		name: "check", summary: "say whether this host's ports are as expected, for a probe", run: diagnose.Check,
 		about: "Checks every InfiniBand port at once, and prints one line for each failure. Each port must be active,\n" +
 			"at --rate or faster, and in the partition --pkey, and the SA must answer it. With --ports, any beyond\n" +
-			"that number may be down or slower. Only the SA and --peer need privilege. They get 5s by default.",
+			"that number may be down or slower. Virtual functions are left out where the host has physical ports.\n" +
+			"With --port it checks only that adapter or port. Asking the SA and --peer needs access to the umad\n" +
+			"device, and they have 5s to answer unless --timeout is given. The other checks need no privilege.",
 		flags:    []string{"ports", "rate", "pkey", "peer", "since", "save", "no-sa", "node-name-map", "v", "sm-key", "timeout"},
 		examples: []string{"check", "check --ports 8 --rate 400 --pkey 0x8001 --peer storage1", "check --since /run/ib.json --save /run/ib.json"},
 	}, {
@@ -45,7 +47,7 @@ var commands = []*command{
 		examples: []string{"ports"},
 	}, {
 		name: "query", arguments: "KIND [FIELD=VALUE...]", summary: "list the subnet's nodes, links, groups and more", run: query.Run,
-		about: "Lists the SA's records that have all the given values. A FIELD is any that -v shows.\nKIND is one of:\n\n" +
+		about: "Lists the SA's records that have all the given values. A FIELD is any that -v shows. In place of\na port's LID you can give a node's name or GUID, which the SA looks up. KIND is one of:\n\n" +
 			query.DescribeKinds(),
 		flags:    []string{"v", "sm-key", "direct", "m-key", "node-name-map", "watch", "interval", "timeout"},
 		examples: []string{"query nodes node_type=switch", "query services --watch", "query groups --sm-key 1", "query ports lid=3 --direct -v"},

@@ -31,7 +31,7 @@ Hca 1 "gpu1 mlx5_1"
 	simulate(t, testfabric.Config{Topology: topology}, func(w *world) {
 		for arg, want := range map[string]string{
 			"gpu1": "1 2 3", " GPU1 mlx5_1": "3", "gpu1 mlx5_0/2": "2", "0x0000000000100000": "1 2", "0x0000000000100002": "2",
-			"MF0;sw:MQM9700/U1": "4 4 4", "MF0;sw:MQM9700/U1/2": "4", "gpu1 mlx5_1, 4/1": "3 4",
+			"MF0;sw:MQM9700/U1": "4 4 4", "MF0;sw:MQM9700/U1/2": "4", "gpu1 mlx5_1, 4/1": "3 4", "sw": "4 4 4", "sw/2": "4",
 		} {
 			var out buffer
 			status := run(w.t.Context(), []string{"counters", "--json", arg}, cli.Stdio{Out: &out, Err: &out}, &w.host)
@@ -39,6 +39,7 @@ Hca 1 "gpu1 mlx5_1"
 			assert.Equal(t, want, output.Text(column(t, out.String(), "lid")), arg)
 		}
 		assert.Regexp(t, `\n3 +1 +0x0000000000100004 .* gpu1 mlx5_1\n`, w.succeed("counters 3"))
+		assert.Contains(t, w.ibsa("query ports lid=gpu1").err, `"gpu1" stands for 3 ports`)
 		r := w.ibsa("counters gpu 3 --json")
 		assert.Equal(t, []any{cli.ExitFailed, 1}, []any{r.status, len(objects(t, r.out))})
 		assert.Contains(t, r.err, `no node named "gpu"`)

@@ -62,12 +62,19 @@ func TestEveryCommandTakesANodeByNameGUIDOrLID(t *testing.T) {
 			assert.Equal(t, []any{float64(c1.LID)}, column(t, w.succeed("counters --json "+node), "lid"), node)
 			assert.Equal(t, []any{"a1 mlx5_0", "rack1", "rack2", "c1 mlx5_0"}, column(t, w.succeed("trace --json "+node), "name"), node)
 			assert.Equal(t, "c1 mlx5_0", column(t, w.succeed("trace --json --direct "+node+" sm"), "name")[0], node)
+			for _, query := range []string{"query nodes", "query ports --direct"} {
+				assert.Equal(t, []any{float64(c1.LID)}, column(t, w.succeed(query+" --json lid="+node), "lid"), node)
+			}
+			assert.Equal(t, []any{float64(c1.LID)}, column(t, w.succeed("query links --json to_lid="+node), "to_lid"), node)
 			w.succeed("check --peer " + node)
 			require.NoError(t, w.SetSilent(c1.GUID, true))
 			assert.Contains(t, w.ibsa("check --peer "+node).out, "at LID "+c1.LID.String(), node)
 			require.NoError(t, w.SetSilent(c1.GUID, false))
 		}
 		assert.Len(t, objects(t, w.succeed("path --json c1,sm,6")), 3)
+		assert.Len(t, objects(t, w.succeed("query routes --json lid=rack2")), 1)
+		assert.Contains(t, w.ibsa("query nodes lid=c2").err, `none is named "c2"`)
+		assert.Contains(t, w.ibsa("counters MT4129").err, `no node named "MT4129"`, "a default description names no host")
 		for _, command := range []string{"path", "counters", "trace", "check --peer"} {
 			r := w.ibsa(command + " c2")
 			assert.Equal(t, cli.ExitFailed, r.status, command)
@@ -138,6 +145,6 @@ func TestTopoWritesSlurmsFileAndNotesUnnamedAdapters(t *testing.T) {
 		r := w.ibsa("topo --format slurm")
 		assert.Equal(t, cli.ExitOK, r.status)
 		assert.Contains(t, r.out, "\nSwitchName=rack1 Nodes=a1,sm\nSwitchName=rack2 Nodes=c1\nSwitchName=root--0 Switches=rack1,rack2\n")
-		assert.Contains(t, r.err, "1 adapter, 0x0000000000000400")
+		assert.Contains(t, r.err, "1 adapter whose description names no host: 0x0000000000000400")
 	})
 }

@@ -9,14 +9,15 @@ import (
 	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/tool"
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/sa"
+	"github.com/madrigal-ib/madrigal/ib/topology"
 )
 
-// A nodeIndex is the SA's table of nodes, made for as many look-ups as it has nodes. Every list is in order of LID, and
-// names are in lower case.
+// A nodeIndex is the SA's table of nodes, made for as many look-ups as it has nodes, where a topology.Finder would go
+// through the table for each. Every list is in order of LID, and names are in lower case.
 type nodeIndex struct {
-	all            []*sa.NodeRecord
-	byNodeGUID     map[mad.GUID][]*sa.NodeRecord
-	byName, byHost map[string][]*sa.NodeRecord
+	all                 []*sa.NodeRecord
+	byNodeGUID          map[mad.GUID][]*sa.NodeRecord
+	byName, byShortName map[string][]*sa.NodeRecord
 	// sharedLIDs has the LIDs of more than one port. The planes of a port have one GUID, and do not count.
 	sharedLIDs map[mad.LID]bool
 }
@@ -31,7 +32,7 @@ func (c *census) loadNodes(ctx context.Context) error {
 		return err
 	}
 	slices.SortFunc(table, func(a, b sa.NodeRecord) int { return cmp.Compare(a.LID, b.LID) })
-	c.nodes = nodeIndex{byNodeGUID: map[mad.GUID][]*sa.NodeRecord{}, byName: map[string][]*sa.NodeRecord{}, byHost: map[string][]*sa.NodeRecord{}}
+	c.nodes = nodeIndex{byNodeGUID: map[mad.GUID][]*sa.NodeRecord{}, byName: map[string][]*sa.NodeRecord{}, byShortName: map[string][]*sa.NodeRecord{}}
 	c.nodes.sharedLIDs = map[mad.LID]bool{}
 	for i := range table {
 		if i > 0 && table[i].LID == table[i-1].LID && table[i].NodeInfo.PortGUID != table[i-1].NodeInfo.PortGUID {
@@ -48,9 +49,9 @@ func (x *nodeIndex) add(n *sa.NodeRecord, mappedName string) {
 	for _, name := range []string{tool.Trim(n.NodeDescription), mad.Printable(n.NodeDescription), mappedName} {
 		addOnce(x.byName, name, n)
 	}
-	if n.NodeInfo.NodeType != mad.NodeSwitch {
-		host, _, _ := strings.Cut(n.NodeDescription, " ")
-		addOnce(x.byHost, host, n)
+	for _, name := range []string{n.NodeDescription, mappedName} {
+		node := topology.Node{Type: n.NodeInfo.NodeType, Description: n.NodeDescription, Name: name}
+		addOnce(x.byShortName, cmp.Or(node.Host(), node.ShortName()), n)
 	}
 }
 
@@ -61,11 +62,11 @@ func addOnce(index map[string][]*sa.NodeRecord, name string, n *sa.NodeRecord) {
 	}
 }
 
-// named prefers whole names. Otherwise it takes the first word of an adapter's, which is its host's name.
+// named prefers whole names. Otherwise it takes a host's name or a switch's short name, as topology.Graph.Find does.
 func (x *nodeIndex) named(name string) []*sa.NodeRecord {
 	key := strings.ToLower(name)
 	if nodes := x.byName[key]; len(nodes) > 0 {
 		return nodes
 	}
-	return x.byHost[key]
+	return x.byShortName[key]
 }

@@ -1,6 +1,7 @@
 package query
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"reflect"
@@ -11,6 +12,7 @@ import (
 	"github.com/madrigal-ib/madrigal/examples/ibsa/internal/tool"
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/sa"
+	"github.com/madrigal-ib/madrigal/ib/topology"
 )
 
 // A filter is the FIELD=VALUE arguments of a query.
@@ -20,6 +22,8 @@ type filter struct {
 	set    []any
 	// indexed has the same values by name, and local the others.
 	indexed, local output.Row
+	// nodes has the fields whose LID was given as a node's name or GUID, until lookUpNodes has found those LIDs.
+	nodes output.Row
 }
 
 func parseFilter(k *kind, args []string) (*filter, error) {
@@ -34,20 +38,56 @@ func parseFilter(k *kind, args []string) (*filter, error) {
 		if err != nil {
 			return nil, err
 		}
-		if f.indexed.Get(column.Name) != nil || f.local.Get(column.Name) != nil {
+		if f.indexed.Get(column.Name) != nil || f.local.Get(column.Name) != nil || f.nodes.Get(column.Name) != nil {
 			return nil, fmt.Errorf("%s was given twice; a record must match every filter", column.Name)
+		}
+		if namesNode(column, value) {
+			f.nodes = append(f.nodes, output.Field{column.Name, value})
+			continue
 		}
 		column.Value, err = parseLike(column.Value, value)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", column.Name, err)
 		}
-		if slices.Contains(strings.Fields(k.indexed), column.Name) {
-			f.index(column)
-		} else {
-			f.local = append(f.local, column)
-		}
+		f.add(k, column)
 	}
 	return f, nil
+}
+
+func (f *filter) add(k *kind, column output.Field) {
+	if slices.Contains(strings.Fields(k.indexed), column.Name) {
+		f.index(column)
+	} else {
+		f.local = append(f.local, column)
+	}
+}
+
+// namesNode reports whether text gives a node's name or GUID for a field that holds a port's LID.
+func namesNode(column output.Field, text string) bool {
+	if _, isLID := column.Value.(mad.LID); !isLID || column.Name == "mlid" {
+		return false
+	}
+	address, _ := tool.ParseAddress(text) // a name leaves it zero
+	return (address.LID == 0 || tool.IsHexWord(text)) && tool.CheckNode(text) == nil
+}
+
+// lookUpNodes adds the LIDs of the nodes that were given by name or GUID.
+func (f *filter) lookUpNodes(ctx context.Context, k *kind, finder *topology.Finder) error {
+	for _, column := range f.nodes {
+		ports, err := finder.Find(ctx, column.Value.(string))
+		if err != nil {
+			return fmt.Errorf("%s: %w", column.Name, err)
+		}
+		if len(ports) > 1 {
+			var choices []string
+			for _, p := range ports {
+				choices = append(choices, fmt.Sprintf("%v has LID %v", p, p.LID))
+			}
+			return fmt.Errorf("%s: %.64q stands for %d ports, so give a LID: %s", column.Name, column.Value, len(ports), tool.SomeOf(choices))
+		}
+		f.add(k, output.Field{column.Name, ports[0].LID})
+	}
+	return nil
 }
 
 // index asks the SA to match a field.

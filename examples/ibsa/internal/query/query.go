@@ -12,6 +12,7 @@ import (
 	"github.com/madrigal-ib/madrigal/examples/internal/cli"
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/sa"
+	"github.com/madrigal-ib/madrigal/ib/topology"
 )
 
 // Run is ibsa query.
@@ -25,6 +26,9 @@ func Run(ctx context.Context, t *tool.Tool) error {
 	}
 	var records []sa.Record
 	err = t.Ask(ctx, func(ctx context.Context, port mad.Port, client *sa.Client) (err error) {
+		if err := f.lookUpNodes(ctx, k, &topology.Finder{SA: client, Names: t.Names}); err != nil {
+			return err
+		}
 		if t.Direct {
 			records, err = askNode(ctx, t, port, k, f)
 		} else {
@@ -75,8 +79,8 @@ func ParseQuery(t *tool.Tool) (*kind, *filter, error) {
 	case err != nil:
 	case t.Direct && k.direct == nil:
 		err = errors.New("--direct is for nodes, ports, switches and routes")
-	case t.Direct && f.lid() == 0:
-		err = errors.New("--direct needs the node to ask, as in lid=3")
+	case t.Direct && f.lid() == 0 && f.nodes.Get("lid") == nil:
+		err = errors.New("--direct needs the node to ask, as in lid=3 or lid=leaf7")
 	case t.Direct && t.Has("sm-key"):
 		err = errors.New("--sm-key is for the SA; --direct takes --m-key")
 	case !t.Direct && t.Has("m-key") && k.attr != sa.AttrPortInfoRecord: // whose nodes may be asked about FDR10

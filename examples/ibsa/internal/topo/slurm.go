@@ -24,7 +24,7 @@ func printSlurm(t *tool.Tool, g *topology.Graph) error {
 		for _, n := range unnamed {
 			guids = append(guids, n.GUID.String())
 		}
-		t.Note("left out, for want of a host's name: %s, %s; a comment in the output lists all, and --node-name-map can name them",
+		t.Note("left out %s whose description names no host: %s; a comment in the output lists each, and --node-name-map can name them",
 			cli.Plural(len(unnamed), "adapter"), tool.SomeOf(guids))
 	}
 	return nil
