@@ -13,48 +13,51 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/umad"
 )
 
-// DefaultTimeout leaves room for a few requests to be lost.
+// DefaultTimeout is the default for [Config.Timeout]. It is long enough to resend a few lost requests.
 const DefaultTimeout = 5 * time.Second
 
-// Config says what is expected of a host. With the zero value it must have an InfiniBand port, and every such port must
-// be active, be in the default partition and reach the SA.
+// Config says what is expected of a host. With the zero value, the host must have an InfiniBand port. Every such port
+// must be active, be in the default partition and reach the SA.
 type Config struct {
-	// Ports is how many ports must be active at Rate. Once there are that many, the others are taken for spare ones, and
-	// only their counters are checked. Without it, an adapter that has vanished is noticed only through Since.
+	// Ports is how many ports must be active at Rate. If there are that many, any other ports count as spares, and only
+	// their counters are checked. By default every port must be active, but an adapter that has vanished is noticed
+	// only through Since.
 	Ports int
-	// Rate is the least rate of a port in Gb/s, such as 400.
+	// Rate is the lowest acceptable rate of a port in Gb/s, such as 400. By default no rate is required.
 	Rate float64
-	// PKey is a partition that every port must be in: as a full member if its top bit is set, and otherwise as any.
+	// PKey, unless zero, is a partition that every port must be in. If its top bit is set, the port must be a full
+	// member.
 	PKey mad.PKey
-	// Peer is a node that must answer every port, in the partition PKey if that is set. It is named as for
-	// topology.Graph.Find. A name costs the SA's table of nodes, so give a frequent probe a GUID or a LID.
+	// Peer, if set, is a node that must answer every port. It is asked in the partition PKey, if that is set. Name it
+	// as for topology.Graph.Find. Looking up a name reads the SA's table of all nodes, so give a GUID or a LID if you
+	// check often.
 	Peer string
-	// Since is an earlier Report's Reading. No port may have counted an error or a link down since, or have vanished.
-	// Dropped management packets, and packets that another link had damaged, give only a warning.
+	// Since, if set, is the Reading of an earlier Report. A port fails if it has counted an error or a link down since
+	// then, or if it has vanished. Dropped management packets, and packets that another link had damaged, give only a
+	// warning.
 	Since *Reading
-	// TakeReading gives the Report a Reading. Since implies it.
+	// TakeReading puts a Reading in the Report. Setting Since does so too.
 	TakeReading bool
-	// SkipSA leaves the SA's check out, so that an outage of the SM does not make every host unwell.
+	// SkipSA skips the check of the SA, so that an outage of the SM does not make every host fail.
 	SkipSA bool
 
-	// Only keeps the checks to the ports with these names, such as "mlx5_0" or "mlx5_0:1".
+	// Only limits the checks to the named adapters or ports, such as "mlx5_0" or "mlx5_0:1".
 	Only []string
-	// Timeout is how long the SA and the peer have for their answers. The default is [DefaultTimeout].
+	// Timeout is how long to wait for the SA and the peer. The default is [DefaultTimeout].
 	Timeout time.Duration
 	// SMKey is for an SA that names nodes only to trusted clients.
 	SMKey uint64
 	// Names replaces the names of nodes, by GUID, for finding the Peer.
 	Names map[mad.GUID]string
-	// Host has the ports. The default is [umad.ThisHost].
+	// Host is the machine to check. The default is [umad.ThisHost].
 	Host umad.Host
 }
 
-// Check compares the host with cfg. It checks all ports at the same time, so it takes at most about cfg.Timeout.
-// Whatever goes wrong, the end of ctx included, is a failure in the report.
+// Check compares the host with cfg. It checks all ports at the same time, so it takes at most about cfg.Timeout. It
+// returns no error: anything that goes wrong, even the end of ctx, is a failure in the Report.
 //
-// It leaves out the ports that are no way into an InfiniBand subnet: Ethernet and Omni-Path ports, those that manage
-// NVLink switches, and the planes of another port. It also leaves out virtual functions, unless Only names them or the
-// host has no other InfiniBand port, as in a virtual machine.
+// Check skips Ethernet and Omni-Path ports, ports that manage NVLink switches, and the planes of another port. It also
+// skips virtual functions, unless Only names them or the host has no other InfiniBand port, as in a virtual machine.
 func Check(ctx context.Context, cfg Config) Report {
 	if cfg.Host == nil {
 		cfg.Host = umad.ThisHost()

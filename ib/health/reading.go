@@ -19,7 +19,8 @@ type Reading struct {
 	Ports []PortReading `json:"ports"`
 }
 
-// A PortReading is matched with a port by its GUID, since names can change at a reboot.
+// A PortReading is the error counters of one port. Check matches it to a port by GUID, because names can change at a
+// reboot.
 type PortReading struct {
 	Name string   `json:"name"`
 	GUID mad.GUID `json:"guid"`
@@ -30,7 +31,7 @@ type PortReading struct {
 // Write writes the reading as one line of JSON.
 func (r *Reading) Write(w io.Writer) error { return json.NewEncoder(w).Encode(r) }
 
-// ReadReading reads what [Reading.Write] wrote, of at most 1 MiB.
+// ReadReading reads the JSON that [Reading.Write] wrote. The limit is 1 MiB.
 func ReadReading(from io.Reader) (*Reading, error) {
 	const longest = 1 << 20
 	var r Reading

@@ -57,8 +57,8 @@ func isSilence(err error) bool {
 
 func since(start time.Time) time.Duration { return time.Since(start).Round(10 * time.Microsecond) }
 
-// SA is the check "sa" alone: whether the SA answers a port before ctx ends. It asks for ClassPortInfo, which every SA
-// serves to everyone, and also returns that answer.
+// SA runs only the check "sa". The Result says whether the SA answers the port before ctx ends. The check asks for
+// ClassPortInfo, which even a hardened SA serves, and returns that answer too.
 func SA(ctx context.Context, port mad.Port) (_ Result, info mad.ClassPortInfo) {
 	here := check{port.Name(), "sa"}
 	client, err := sa.Dial(port, sa.Config{})

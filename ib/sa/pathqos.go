@@ -36,9 +36,12 @@ func (s *qosState) belief(now time.Duration) qosBelief {
 	return qosBelief{on: s.on, known: s.known, fresh: now < s.freshUntil}
 }
 
-// QoS reports whether the SA's ClassPortInfo says that QoS is on, so that a path may depend on the service ID and class.
-// MarkStale forgets the answer. After half the TTL the SA is asked again, and the old answer is returned if no new one
-// comes within half a second. With no answer to return, the error matches mad.ErrTimeout. ctx counts as for Resolve.
+// QoS reports whether the SA has QoS on, according to its ClassPortInfo. With QoS on, a path may depend on the service
+// ID and the class.
+//
+// The answer is cached until MarkStale is called, or for half the TTL. When it has expired, QoS asks the SA again, and
+// returns the old answer if the SA takes more than half a second. If the SA is silent and no answer is cached, the
+// error matches mad.ErrTimeout. QoS treats ctx as [PathCache.Resolve] does.
 func (c *PathCache) QoS(ctx context.Context) (bool, error) {
 	qos, err := c.learnQoS(ctx)
 	if err == nil && !qos.known {

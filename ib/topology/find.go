@@ -13,7 +13,7 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/sa"
 )
 
-// ErrNoNode is a name, GUID or LID that no node has.
+// ErrNoNode means that no node has the name, GUID or LID.
 var ErrNoNode = errors.New("no such node")
 
 // A nodeRef is a node as a person names it. Exactly one field is set.
@@ -61,11 +61,11 @@ func (r nodeRef) notFound() error {
 	return fmt.Errorf("%w: none is named %.64q", ErrNoNode, r.name)
 }
 
-// Find returns the ports that a node's name or address stands for: each port of an adapter that has a LID of its own,
-// or a switch's port 0. If there is none, the error matches ErrNoNode.
+// Find returns the ports of the node that has a name or an address. For a switch it returns port 0. For an adapter it
+// returns each matching port that has a LID of its own. If nothing matches, the error matches ErrNoNode.
 //
-// The text is a LID in decimal or with 0x, a port's or node's GUID, a GID, or a name in any case. A name is a node's
-// whole Name or Description, or else a host's name or a switch's [Node.ShortName].
+// node is a LID in decimal or with 0x, a port or node GUID, a GID, or a name. A name is a node's whole Name or
+// Description, or else a host's name or a switch's [Node.ShortName]. Case does not matter.
 func (g *Graph) Find(node string) ([]*Port, error) {
 	ref, err := parseNodeRef(node)
 	if err != nil {
@@ -101,8 +101,9 @@ func (g *Graph) find(r nodeRef) (found []*Port, _ error) {
 // hasLID takes any of the LIDs that the port's LMC gives it.
 func (p *Port) hasLID(lid mad.LID) bool { return p.LID != 0 && lid>>p.LMC == p.LID>>p.LMC }
 
-// A Finder looks nodes up at the SA, without discovering the subnet. A LID or a GUID costs one or two small requests.
-// A name costs the table of all nodes, which the Finder then keeps. It is for one goroutine at a time.
+// A Finder looks nodes up at the SA, without discovering the subnet. Finding a LID or a GUID takes one or two small
+// requests. Finding a name reads the table of all nodes, which the Finder then keeps. A Finder is not safe for
+// concurrent use.
 type Finder struct {
 	SA *sa.Client
 	// Names replaces the names of nodes, by GUID.
