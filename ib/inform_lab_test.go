@@ -98,9 +98,17 @@ func TestLabChangingToAndFromTheWildcardLosesAndRepeatsNothing(t *testing.T) {
 	require.NoError(t, err)
 	labAwaitTraps(t, sa.TrapGroupCreated)
 
-	assert.Equal(t, want, labReadUntil(t, specific, want[len(want)-1]))
-	labRequireSilence(t, specific, labResendTime)
-	assert.Equal(t, ib.Held, specific.State().Status)
+	// The copies that an overlap brings are dropped, and a Gap follows a second later.
+	got := labReadUntil(t, specific, want[len(want)-1])
+	ctx, cancel := context.WithTimeout(t.Context(), 3*labResendTime)
+	defer cancel()
+	for e, err := range specific.Events(ctx) {
+		if err == nil {
+			got = append(got, labNewsOf(e))
+		}
+	}
+	assert.Equal(t, want, slices.DeleteFunc(got, func(n labNews) bool { return n.Gap }))
+	assert.True(t, specific.State().Status.Active())
 	assert.Greater(t, c.Stats().Agent.Reports, uint64(len(want)), "no notice fell into an overlap")
 }
 

@@ -17,7 +17,7 @@ import (
 
 const (
 	defaultWatchInterval = 10 * time.Second
-	// defaultGrace outlasts the 160 s that a provider's default probe can take to find a silent restart of a hardened SA.
+	// defaultGrace outlasts the three probes, of up to 40 s each, that a provider can need to find a silent restart of a hardened SA.
 	defaultGrace = 3 * time.Minute
 	// The least keeps a slip of units from flooding the SA, and the most keeps the arithmetic in range.
 	minWatchTime, maxWatchTime = 100 * time.Millisecond, 24 * time.Hour

@@ -191,12 +191,18 @@ func (c *Client) do(ctx context.Context, req *Request, reply *Reply) error {
 // agent again, which cancels them. NVIDIA's driver allows a whole port only 16 pending SA requests, so they would hold
 // up the kernel's own queries to the new SM.
 func (c *Client) Reset() {
+	if hasLostCopies := c.forgetPeers(); hasLostCopies && c.agent.Class == ClassSA && c.port != nil {
+		c.registerAgain()
+	}
+}
+
+func (c *Client) forgetPeers() (hasLostCopies bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	clear(c.redirects)
 	now := c.now()
 	c.places.expire(now)
-	hasLostCopies := len(c.places.lingering) > 0
+	hasLostCopies = len(c.places.lingering) > 0
 	for _, p := range c.peers.byDestination {
 		hasLostCopies = hasLostCopies || p.silence > 0
 		heardAt := p.heardAt // the queued calls' clocks depend on it
@@ -212,8 +218,26 @@ func (c *Client) Reset() {
 			c.schedule(k, min(k.deadline.At(), k.lastCopy().at+k.peer.wait(0, k.bulk)), now)
 		}
 	}
-	if hasLostCopies && c.agent.Class == ClassSA && c.port != nil && c.link != nil {
-		c.linkFailed(c.link, errRerouted)
+	return hasLostCopies
+}
+
+// registerAgain replaces the Transport. It keeps the old one if it can get no other, as in a process that has dropped
+// its privileges since Dial.
+func (c *Client) registerAgain() {
+	c.registering <- struct{}{}
+	defer func() { <-c.registering }()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	old := c.link
+	if old == nil {
+		return
+	}
+	var t Transport
+	var err error
+	c.unlocked(func() { t, err = c.port.Register(c.agent) })
+	if err == nil {
+		c.linkFailed(old, errRerouted)
+		c.link, c.places = &link{t}, placesFor(c.agent.Class)
 	}
 }
 
