@@ -146,7 +146,7 @@ func (f *Fabric) GID(node int) mad.GID {
 	return f.sim.GID(node)
 }
 
-// Description returns the NodeDescription of a node's adapter.
+// Description returns the NodeDescription of a node's adapter. Without a Topology, node 3 is "node3 sim3".
 func (f *Fabric) Description(node int) string {
 	if !f.accept(f.checkNode("read the description", node)) {
 		return ""

@@ -22,10 +22,10 @@ type ServerRequest struct {
 	Data []byte
 }
 
-// A PayloadHandler answers a request with an attribute and a status. The Server puts the attribute after the headers of
+// A PayloadHandler answers a request with a payload and a status. The Server puts the payload after the headers of
 // the class, and keeps no reference to it. Nothing is sent in answer to MethodSend.
 //
-// The attribute may be longer than one MAD if the class HasRMPP. The requester acknowledges the segments of a GetResp
+// The payload may be longer than one MAD if the class HasRMPP. The requester acknowledges the segments of a GetResp
 // with MethodGet, so an Agent that gives a long answer to a Set must list MethodGet too.
 //
 // A requester resends when it hears nothing, so a handler may see one request several times.
