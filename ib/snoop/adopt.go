@@ -48,7 +48,7 @@ type AdopterStatus struct {
 }
 
 // AdoptJoins makes the port's agent count programs that do not use Madrigal. When such a process joins a group through
-// umad on the client's port, the client holds that group until the process leaves it or ends. That has three effects:
+// umad on the port, the Adopter holds that group until the process leaves it or ends. That has three effects:
 //
 //   - Another program's leave cuts the process off only for a moment.
 //   - The membership is restored after an SM restart.
@@ -57,18 +57,28 @@ type AdopterStatus struct {
 // Joins by the kernel and by Madrigal programs are never adopted. Joins made before the Adopter started, or during a
 // Gap, are not seen. The Adopter also does the work of [RepairDeletes].
 //
-// The calling process must be in the host's PID namespace. The adopted processes may be in any. ctx limits only the
-// start, and the errors are those of [Open]. On success the Adopter owns the client, and closes it.
-func AdoptJoins(ctx context.Context, client *ib.Client) (*Adopter, error) {
-	if client == nil {
-		return nil, &mad.OpError{Op: "snoop", Err: errors.New("there is no client to hold groups with")}
+// The Adopter opens a Client of its own, with opts as for [ib.Open]. The calling process must be in the host's PID
+// namespace. The adopted processes may be in any. ctx limits only the start, and the errors are those of [Open] and [ib.Open].
+func AdoptJoins(ctx context.Context, opts ...ib.Option) (*Adopter, error) {
+	if err := canFollowProcesses(); err != nil {
+		return nil, &mad.OpError{Op: "adopt joins", Err: err}
 	}
-	attr, err := client.Port().Attr()
+	// Closing the client is the only way to end its holds and yet stay in the groups, so it cannot be the caller's.
+	client, err := ib.Open(ctx, opts...)
 	if err != nil {
 		return nil, err
 	}
-	if err := canFollowProcesses(); err != nil {
-		return nil, &mad.OpError{Op: "adopt joins", Port: client.Port().Name(), Err: err}
+	a, err := startAdopter(ctx, client)
+	if err != nil {
+		return nil, errors.Join(err, client.Close())
+	}
+	return a, nil
+}
+
+func startAdopter(ctx context.Context, client *ib.Client) (*Adopter, error) {
+	attr, err := client.Port().Attr()
+	if err != nil {
+		return nil, err
 	}
 	a, joins := &Adopter{wards: newWards(client, followProcess)}, newJoins(attr.GUID)
 	// A process's hold ends before its Delete is passed on, or the agent would restore the group for the one that left.
@@ -94,6 +104,6 @@ func (a *Adopter) Status() AdopterStatus {
 // Err is like [Repairer.Err].
 func (a *Adopter) Err() error { return a.repairer.Err() }
 
-// Close stops adopting and closes the client, and returns any error of either. The port stays in the adopted groups,
-// but they are no longer counted or restored. The same happens if this process is killed. Close may be repeated.
+// Close stops adopting. The port stays in the adopted groups, but they are no longer counted or restored. The same
+// happens if this process is killed. Close may be repeated.
 func (a *Adopter) Close() error { return errors.Join(a.repairer.Close(), a.wards.close()) }

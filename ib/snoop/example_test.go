@@ -54,15 +54,12 @@ func ExampleRepairDeletes() {
 }
 
 func ExampleAdoptJoins() {
-	ctx := context.Background()
-	var client *ib.Client // from ib.Open
-
-	adopter, err := snoop.AdoptJoins(ctx, client)
+	adopter, err := snoop.AdoptJoins(context.Background(), ib.WithPort("mlx5_0"))
 	if err != nil {
 		log.Print(err)
 		return
 	}
-	defer adopter.Close() // closes the client too
+	defer adopter.Close()
 	for _, a := range adopter.Status().Adoptions {
 		fmt.Println(a.PID, mad.Printable(a.Command), a.MGID)
 	}

@@ -34,7 +34,7 @@ func adoptionsSocket(runDir string, client *ib.Client) (string, error) {
 	return filepath.Join(cmp.Or(runDir, ib.DefaultRunDir), fmt.Sprintf("adopted.%016x.sock", uint64(attr.GUID))), err
 }
 
-// adopt holds other programs' groups, and repairs their Deletes. stop closes the client too.
+// adopt holds other programs' groups, and repairs their Deletes.
 func (d *daemon) adopt(ctx context.Context, client *ib.Client) (stop func(), _ error) {
 	path, err := adoptionsSocket(d.RunDir, client)
 	if err != nil {
@@ -44,7 +44,7 @@ func (d *daemon) adopt(ctx context.Context, client *ib.Client) (stop func(), _ e
 	if err != nil {
 		return nil, fmt.Errorf("adopt joins on %s: %w", client.Port().Name(), err)
 	}
-	adopter, err := snoop.AdoptJoins(ctx, client)
+	adopter, err := snoop.AdoptJoins(ctx, d.clientOptions(client.Port().Name())...)
 	if err != nil {
 		return nil, errors.Join(err, listener.Close())
 	}
@@ -52,7 +52,9 @@ func (d *daemon) adopt(ctx context.Context, client *ib.Client) (stop func(), _ e
 	d.log.Info("adopting the groups that other programs join from now on; earlier joins are unknown", "port", client.Port().Name())
 	return func() {
 		stopServing()
-		_ = adopter.Close() // the client's own Close repeats the error
+		if err := adopter.Close(); err != nil {
+			d.log.Warn("stopped adopting", "error", err)
+		}
 	}, nil
 }
 

@@ -60,12 +60,18 @@ func checkAgentFlags(t *tool.Tool) error {
 	return nil
 }
 
-// runPort is the agent of one port until ctx ends.
-func (d *daemon) runPort(ctx context.Context, port string) error {
-	opts := []ib.Option{ib.WithPort(port), ib.WithRunDir(d.RunDir), ib.WithOwnership(), ib.WithLogger(d.log)}
+// clientOptions are those of every client in this process, since any of them may come to run the port's agent.
+func (d *daemon) clientOptions(port string) []ib.Option {
+	opts := []ib.Option{ib.WithPort(port), ib.WithRunDir(d.RunDir), ib.WithLogger(d.log)}
 	if d.Has("probe-interval") {
 		opts = append(opts, ib.WithProbeInterval(d.ProbeInterval))
 	}
+	return opts
+}
+
+// runPort is the agent of one port until ctx ends.
+func (d *daemon) runPort(ctx context.Context, port string) error {
+	opts := append(d.clientOptions(port), ib.WithOwnership())
 	if d.FollowTraps {
 		opts = append(opts, ib.WithPathTraps())
 	}
