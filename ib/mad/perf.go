@@ -15,7 +15,8 @@ import (
 // It is safe for concurrent use.
 type PerfClient struct {
 	getter getter
-	keys   func() ([]PKey, error) // the local port's, as of the last second
+	// keys returns the local port's P_Keys as of the last second. It is a pointer so that a PerfClient can be compared.
+	keys *func() ([]PKey, error)
 }
 
 // maxSilentNodes is how many requests of a sweep may be overdue. It is the size of Linux's receive queue for MADs, so
@@ -60,7 +61,8 @@ func DialPerf(p Port, cfg ClientConfig) (*PerfClient, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &PerfClient{getter: g, keys: recent.Values(p.PKeys)}, nil
+	keys := recent.Values(p.PKeys)
+	return &PerfClient{getter: g, keys: &keys}, nil
 }
 
 // ClassPortInfo returns the capabilities of the target's node. They say which fields of [PortCountersExtended] the node
@@ -125,7 +127,7 @@ func (c *PerfClient) ask(ctx context.Context, window *inflight.Window, method Me
 	case errors.Is(err, StatusInvalidField):
 		err = fmt.Errorf("%w; check the port number, which starts at 1 on an adapter", err)
 	case errors.Is(err, ErrTimeout):
-		if why := whyCutOff(c.getter.port, c.keys, t.PKey); why != nil {
+		if why := whyCutOff(c.getter.port, *c.keys, t.PKey); why != nil {
 			err = fmt.Errorf("%w; %w", err, why)
 		}
 	}
