@@ -190,7 +190,8 @@ func (c *Client) deliver(k *call, h *Header) {
 		c.stats.Busy++
 		c.pause(k, sent, now)
 		return
-	case !k.paced && max(len(k.in.Data), len(k.out.Data)) <= Size: // the time that a long message took says nothing of queues
+	case k.paced && k.trip >= quickTrip: // it may have waited in a queue that other requests overtake
+	case max(len(k.in.Data), len(k.out.Data)) <= Size: // the time that a long message took says nothing of queues
 		k.peer.measured(k.trip, sent.serial, c.serial)
 	}
 	c.finish(k, h.Err())

@@ -30,6 +30,8 @@ func (p *watchedPort) follow(watch *portwatch.Watch, changed func(portwatch.Chan
 	p.watch = watch
 	if watch == nil {
 		p.watch = portwatch.Start(p.Port)
+	} else {
+		watch.CatchUp() // the predecessor may have seen the SM move, and an older view would look like another move
 	}
 	view, unsubscribe := p.watch.Subscribe(changed)
 	p.view.Store(&view)

@@ -50,6 +50,7 @@ func (c Change) Disrupts() bool {
 // A Watch tells its subscribers of a port's changes. It is safe for concurrent use.
 type Watch struct {
 	stop    context.CancelFunc
+	stopped <-chan struct{}
 	running sync.WaitGroup
 	refresh *refresher
 
@@ -64,7 +65,7 @@ type subscriber struct{ changed func(Change) }
 func Start(port mad.Port) *Watch {
 	ctx, stop := context.WithCancel(context.Background())
 	r := newReader(port)
-	w := &Watch{stop: stop, refresh: &r.refresh, view: r.view}
+	w := &Watch{stop: stop, stopped: ctx.Done(), refresh: &r.refresh, view: r.view}
 	w.running.Go(func() { r.run(ctx, w.publish) })
 	return w
 }
@@ -85,6 +86,14 @@ func (w *Watch) Subscribe(changed func(Change)) (now View, cancel func()) {
 
 // Refresh has the port's state read now, instead of at the next tick. It does not wait, and subscribers may call it.
 func (w *Watch) Refresh() { w.refresh.ask() }
+
+// CatchUp is Refresh, but waits until the View is up to date. Subscribers must not call it.
+func (w *Watch) CatchUp() {
+	select {
+	case <-w.refresh.ask():
+	case <-w.stopped:
+	}
+}
 
 func (w *Watch) publish(c Change) {
 	w.mu.Lock()

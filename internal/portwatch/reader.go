@@ -32,17 +32,21 @@ type reader struct {
 // A refresher lets any goroutine end the reader's wait.
 type refresher struct {
 	mu      sync.Mutex
-	asked   bool
 	endWait context.CancelFunc
+	// next is closed when a reading that has yet to begin has been reported. It is nil unless one was asked for.
+	next chan struct{}
 }
 
-func (r *refresher) ask() {
+func (r *refresher) ask() (reported <-chan struct{}) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.asked = true
+	if r.next == nil {
+		r.next = make(chan struct{})
+	}
 	if r.endWait != nil {
 		r.endWait()
 	}
+	return r.next
 }
 
 // waiting has endWait called if a refresh is asked for, or has been since the last call of reading.
@@ -50,15 +54,17 @@ func (r *refresher) waiting(endWait context.CancelFunc) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.endWait = endWait
-	if r.asked {
+	if r.next != nil {
 		endWait()
 	}
 }
 
-func (r *refresher) reading() {
+// reading returns the channel to close once this reading is reported, or nil.
+func (r *refresher) reading() (reported chan struct{}) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.asked = false
+	reported, r.next = r.next, nil
+	return reported
 }
 
 // newReader listens before it reads the state, so that no later event is missed.
@@ -77,6 +83,7 @@ func (r *reader) run(ctx context.Context, report func(Change)) {
 		if ctx.Err() != nil {
 			return
 		}
+		reported := r.refresh.reading()
 		if err != nil {
 			r.stopListening(err)
 		}
@@ -96,6 +103,9 @@ func (r *reader) run(ctx context.Context, report func(Change)) {
 		}
 		if disrupts || (old.NoEvents == nil) != (r.view.NoEvents == nil) {
 			report(Change{old, r.view, event})
+		}
+		if reported != nil {
+			close(reported)
 		}
 	}
 }
@@ -122,7 +132,6 @@ func (r *reader) wait(ctx context.Context) (mad.Event, error) {
 	ctx, cancel := context.WithTimeout(ctx, UntilTick(period))
 	defer cancel()
 	r.refresh.waiting(cancel)
-	defer r.refresh.reading()
 	if r.events == nil {
 		<-ctx.Done()
 		r.pollsWithoutEvents++

@@ -135,9 +135,9 @@ func (q *Queue[T]) NextAt() time.Duration {
 	return min(q.pace.opensAt(), q.expressRenewalAt())
 }
 
-// hasExpressCall is false once the SA is known to have a queue, where the call would gain nothing.
+// hasExpressCall is false while the SA answers slowly. The call would gain nothing in its queue.
 func (q *Queue[T]) hasExpressCall() bool {
-	return q.idleCallers.Len() > 0 && q.expressCalls < maxExpressCalls && !q.pace.isSlow()
+	return q.idleCallers.Len() > 0 && q.expressCalls < maxExpressCalls && (!q.pace.isSlow() || q.pace.silence > 0)
 }
 
 // expressRenewalAt is Never until the SA has answered a write, since every port of the subnet may be starting too.

@@ -288,3 +288,15 @@ func TestEvictedWitnessesDoNotMakeAHandOverSetEverything(t *testing.T) {
 		require.LessOrEqual(t, len(w.SentBy(1)), 12)
 	})
 }
+
+func TestSuccessorThatHasMissedAMoveOfTheSMStillDeletesWhatTheDeadHeld(t *testing.T) {
+	sim.Run(t, testfabric.Config{}, func(t *testing.T, w *sim.World) {
+		owner := w.Start(1)
+		w.Start(1)
+		w.StartSM(3, testfabric.Silent, testfabric.NoSMChange)
+		sim.Must(owner.Join(t.Context(), sim.Creatable(1)))(t) // only the owner reads the port again
+		owner.Kill()
+		sim.Pass(time.Minute)
+		require.Zero(t, w.JoinState(1, sim.MGID(1)))
+	})
+}
