@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -18,7 +19,8 @@ import (
 type command struct {
 	name, arguments string // a command with no arguments refuses any
 	summary, about  string
-	flags           []string // besides commonFlags
+	flags           []string          // besides commonFlags
+	flagHelp        map[string]string // by flag name, where a flag's usual help does not fit this command
 	examples        []string
 	run             func(context.Context, *tool.Tool) error
 }
@@ -35,10 +37,15 @@ var commands = []*command{
 	}, {
 		name: "check", summary: "say whether this host's ports are as expected, for a probe", run: diagnose.Check,
 		about: "Checks every InfiniBand port at once, and prints one line for each failure. Each port must be active,\n" +
-			"at --rate or faster, and in the partition --pkey, and the SA must answer it. With --ports, any beyond\n" +
-			"that number may be down or slower. Virtual functions are left out where the host has physical ports.\n" +
-			"With --port it checks only that adapter or port. Asking the SA and --peer needs access to the umad\n" +
-			"device, and they have 5s to answer unless --timeout is given. The other checks need no privilege.",
+			"run at --rate or faster, be in the partition --pkey, and get an answer from the SA. If --ports N ports\n" +
+			"are active and fast enough, the others may be down or slower. Virtual functions are left out if the\n" +
+			"host has physical ports. The checks of the SA and of --peer need access to the umad device, and must\n" +
+			"finish within 5s unless --timeout is given. The other checks need no privilege.",
+		flagHelp: map[string]string{
+			"port": "check only mlx5_0, mlx5_0:1 or a GUID (default: every port)",
+			"rate": "the lowest acceptable rate in Gb/s, such as 100",
+			"v":    "print every result, and not only the failures",
+		},
 		flags:    []string{"ports", "rate", "pkey", "peer", "since", "save", "no-sa", "node-name-map", "v", "sm-key", "timeout"},
 		examples: []string{"check", "check --ports 8 --rate 400 --pkey 0x8001 --peer storage1", "check --since /run/ib.json --save /run/ib.json"},
 	}, {
@@ -62,8 +69,9 @@ var commands = []*command{
 	}, {
 		name: "trace", arguments: "[FROM] TO", summary: "list the switches that packets pass between two nodes", run: topo.Trace,
 		about: "Follows the forwarding tables, from this port unless FROM is given. A node is a name, a GUID or a LID.\n" +
-			"It asks the SA, or with --direct the switches, which also finds a silent one. With --interval it shows\n" +
-			"what each hop counted in that time. If packets would not arrive, it gives the cause and exits with 1.",
+			"It asks the SA. With --direct it asks the switches, and so can find a switch that has fallen silent.\n" +
+			"If packets would not arrive, it gives the cause and exits with 1.",
+		flagHelp: map[string]string{"interval": "show what each hop counts during this time"},
 		flags:    []string{"interval", "direct", "node-name-map", "sm-key", "m-key", "timeout"},
 		examples: []string{"trace node7", "trace node1 node7 --interval 5s", "trace 3 0x0002c90300a1b2c3 --direct"},
 	}, {
@@ -116,11 +124,13 @@ var commands = []*command{
 		examples: []string{"selftest", "selftest --port mlx5_1:1 --json"},
 	}, {
 		name: "agent", summary: "run the port's agent, so that clean-up is always prompt", run: agent.Run,
-		about: "Takes the port's agent over and stays, holding nothing. It is optional: without it, what the last\n" +
-			"process leaves when it is killed waits for the next one, or for ibsa gc. With --all-ports it\n" +
-			"follows ports that come and go. It can also answer other programs' path lookups, in place of ibacm.\n" +
-			"With --adopt it counts, restores and cleans up the groups that programs on libibumad join. A script\n" +
-			"that joins and exits then loses its group.",
+		about: "Runs the port's agent until interrupted, and cleans up after programs that are killed. It is optional.\n" +
+			"Without it, the records of a port's last process stay until another process opens the port, or until\n" +
+			"ibsa gc runs. With --all-ports it also serves ports that appear later.\n" +
+			"\n" +
+			"With --serve-paths it answers other programs' path lookups, in place of ibacm. With --adopt it counts,\n" +
+			"restores and cleans up the groups that programs on libibumad join. A script that joins and exits then\n" +
+			"loses its group.",
 		flags:    []string{"all-ports", "adopt", "serve-paths", "acm-socket", "acm-dir", "hosts-file", "follow-traps", "probe-interval"},
 		examples: []string{"agent --port mlx5_0:1", "agent --all-ports --serve-paths"},
 	},
@@ -134,6 +144,7 @@ func (c *command) takes(flag string) bool {
 func help(c *command) string {
 	var b strings.Builder
 	names, examples := commonFlags, []string{"doctor", "query nodes", "help join", "--version"}
+	var flagHelp map[string]string
 	if c == nil {
 		b.WriteString("Usage: ibsa COMMAND [flags] [arguments]\n\nTalks to an InfiniBand subnet's administrator (SA).\n\n")
 		for _, c := range commands {
@@ -141,12 +152,12 @@ func help(c *command) string {
 		}
 	} else {
 		fmt.Fprintf(&b, "Usage: %s\n\n%s\n", strings.TrimSpace("ibsa "+c.name+" [flags] "+c.arguments), c.about)
-		names, examples = slices.Concat(c.flags, commonFlags), c.examples
+		names, examples, flagHelp = slices.Concat(c.flags, commonFlags), c.examples, c.flagHelp
 	}
 	b.WriteString("\nFlags, in any place:\n")
 	for _, name := range names {
 		f := flagNamed(name)
-		fmt.Fprintf(&b, "  %-23s%s\n", f.String()+" "+f.value, f.help)
+		fmt.Fprintf(&b, "  %-23s%s\n", f.String()+" "+f.value, cmp.Or(flagHelp[name], f.help))
 	}
 	b.WriteString("\nExamples:\n")
 	for _, example := range examples {

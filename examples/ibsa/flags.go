@@ -89,7 +89,7 @@ var flags = []*flag{
 	{"data32", "N,...", "up to 4 of 32 bits", func(o *options) setter { return hold.ServiceData(o.Offer.Data32[:], 32) }},
 	{"data64", "N,...", "up to 2 of 64 bits", func(o *options) setter { return hold.ServiceData(o.Offer.Data64[:], 64) }},
 	{"watch", "", "print the changes, until interrupted", func(o *options) setter { return into(&o.Follow, tool.ParseBool) }},
-	{"interval", "TIME", "how often --watch asks, or how long trace counts", func(o *options) setter { return into(&o.Interval, tool.ParseTimeout) }},
+	{"interval", "TIME", "how often --watch asks", func(o *options) setter { return into(&o.Interval, tool.ParseTimeout) }},
 	{"trap", "LIST", "only these traps, by number or name (default: all)", func(o *options) setter {
 		return cli.Each(func(text string) error { return hold.AddTrap(&o.Options, text) })
 	}},
@@ -105,8 +105,8 @@ var flags = []*flag{
 	{"all-ports", "", "every InfiniBand port of this host", func(o *options) setter { return into(&o.AllPorts, tool.ParseBool) }},
 	{"adopt", "", "hold the groups that programs on libibumad join, until they end", func(o *options) setter { return into(&o.Adopt, tool.ParseBool) }},
 	{"serve-paths", "", "answer the kernel's path lookups from a cache", func(o *options) setter { return into(&o.PathService.Kernel, tool.ParseBool) }},
-	{"acm-socket", "", "answer librdmacm and ib_acme; programs die when this ends", func(o *options) setter { return into(&o.PathService.Socket, tool.ParseBool) }},
-	{"acm-dir", "DIR", "where to make their sockets (default /run)", func(o *options) setter { return into(&o.PathService.SocketDir, asTyped) }},
+	{"acm-socket", "", "also answer librdmacm and ib_acme; stopping ibsa then kills its clients", func(o *options) setter { return into(&o.PathService.Socket, tool.ParseBool) }},
+	{"acm-dir", "DIR", "where --acm-socket makes its sockets (default /run)", func(o *options) setter { return into(&o.PathService.SocketDir, asTyped) }},
 	{"hosts-file", "FILE", "names and their GIDs (default: ibacm's, if it exists)", func(o *options) setter { return into(&o.PathService.HostsFile, asTyped) }},
 	{"follow-traps", "", "drop the paths to ports that come or go; for small subnets", func(o *options) setter { return into(&o.FollowTraps, tool.ParseBool) }},
 }
