@@ -23,7 +23,7 @@ func printAdoptions(t *tool.Tool, port string, s *snoop.AdopterStatus) {
 		lines = append(lines, "")
 	}
 	t.Out.Either("adopter", output.Row{
-		{"port", port}, {"since", s.Since.Format(time.RFC3339)}, {"adoptions", len(s.Adoptions)}, {"gaps", s.Gaps},
+		{"port", port}, {"since", s.Since.UTC().Format(time.RFC3339)}, {"adoptions", len(s.Adoptions)}, {"gaps", s.Gaps},
 		{"skipped", s.Skipped}, {"why_skipped", output.OrNil(s.WhySkipped)},
 	}, lines...)
 	var rows []output.Row
