@@ -47,7 +47,7 @@ type Config struct {
 	Timeout time.Duration
 	// SMKey is for an SA that names nodes only to trusted clients.
 	SMKey uint64
-	// Names replaces the names of nodes, by GUID, for finding the Peer.
+	// Names replaces the names of nodes, by node GUID, for finding the Peer.
 	Names map[mad.GUID]string
 	// Host is the machine to check. The default is [umad.ThisHost].
 	Host umad.Host

@@ -209,6 +209,18 @@ func TestThePortsOfASubnetShareOneSearchForThePeer(t *testing.T) {
 	})
 }
 
+func TestPortsInDifferentPartitionsEachFindThePeerThatTheySee(t *testing.T) {
+	simulate(t, func(t *testing.T, f *ibtest.Fabric, _ umad.Host) {
+		require.NoError(t, f.SetPartition(mad.DefaultPKey, nil, nil))
+		require.NoError(t, f.SetPartition(0x8001, []int{1, 8}, nil))
+		require.NoError(t, f.SetPartition(0x8002, []int{2, 9}, nil))
+		store, err := f.Host(8, 9).Ports()
+		require.NoError(t, err)
+		names := map[mad.GUID]string{store[0].NodeGUID: "store sim8", store[1].NodeGUID: "store sim9"}
+		require.NoError(t, health.Check(t.Context(), health.Config{Host: f.Host(1, 2), Peer: "store", Names: names}).Err())
+	})
+}
+
 // A changedHost shows other things in sysfs than the host that it wraps.
 type changedHost struct {
 	umad.Host

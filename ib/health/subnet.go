@@ -14,7 +14,6 @@ import (
 	"github.com/madrigal-ib/madrigal/ib/mad"
 	"github.com/madrigal-ib/madrigal/ib/sa"
 	"github.com/madrigal-ib/madrigal/ib/topology"
-	"github.com/madrigal-ib/madrigal/ib/umad"
 )
 
 // askSubnet makes the checks that send MADs.
@@ -134,7 +133,7 @@ func (e *exam) pathToPeer(ctx context.Context, port mad.Port) (name string, path
 			return name, path, err
 		}
 	}
-	peers, err := e.peers.find(ctx, &topology.Finder{SA: client, Names: e.cfg.Names}, e.port, name)
+	peers, err := e.findPeer(ctx, &topology.Finder{SA: client, Names: e.cfg.Names}, name)
 	if len(peers) > 1 {
 		peers = slices.DeleteFunc(slices.Clone(peers), func(p *topology.Port) bool { return p.GUID == e.port.GUID })
 	}
@@ -147,10 +146,18 @@ func (e *exam) pathToPeer(ctx context.Context, port mad.Port) (name string, path
 	return name, path, err
 }
 
-// peerLookups lets the ports that are on one subnet share one search for the peer. A name costs the SA's table of all
+// peerLookups lets the ports that see the same nodes share one search for the peer. A name costs the SA's table of all
 // nodes, which is megabytes on a large subnet, and every host's probe asks for it.
 type peerLookups struct {
-	bySubnet sync.Map // from the GUID of the SM's port to a *peerLookup
+	byView sync.Map // from a subnetView to a *peerLookup
+}
+
+// A subnetView is equal for ports to which the SA shows the same nodes.
+type subnetView struct {
+	// sm names the subnet, since separate subnets often have the same prefix and the same LIDs.
+	sm mad.GUID
+	// pkeys is the port's P_Key table as text. It ends at a full membership of the default partition, which sees every node.
+	pkeys string
 }
 
 type peerLookup struct {
@@ -159,16 +166,19 @@ type peerLookup struct {
 	err   error
 }
 
-// find returns a slice that other ports read too. It knows a subnet by its SM, since separate subnets often have the
-// same prefix and the same LIDs.
-func (l *peerLookups) find(ctx context.Context, finder *topology.Finder, local umad.PortInfo, peer string) ([]*topology.Port, error) {
-	sm, err := finder.Find(ctx, local.SMLID.String())
+// findPeer returns a slice that other ports read too.
+func (e *exam) findPeer(ctx context.Context, finder *topology.Finder, peer string) ([]*topology.Port, error) {
+	keys, err := e.cfg.Host.PKeys(e.port, mad.DefaultPKey)
+	if err != nil {
+		return nil, err
+	}
+	sm, err := finder.Find(ctx, e.port.SMLID.String())
 	if errors.Is(err, topology.ErrNoNode) { // the SM has just moved, or a partition hides it
 		return finder.Find(ctx, peer)
 	} else if err != nil {
 		return nil, err
 	}
-	stored, isUnderWay := l.bySubnet.LoadOrStore(sm[0].GUID, &peerLookup{done: make(chan struct{})})
+	stored, isUnderWay := e.peers.byView.LoadOrStore(subnetView{sm[0].GUID, fmt.Sprint(keys)}, &peerLookup{done: make(chan struct{})})
 	lookup := stored.(*peerLookup)
 	if !isUnderWay {
 		lookup.ports, lookup.err = finder.Find(ctx, peer)

@@ -106,7 +106,7 @@ func (p *Port) hasLID(lid mad.LID) bool { return p.LID != 0 && lid>>p.LMC == p.L
 // concurrent use.
 type Finder struct {
 	SA *sa.Client
-	// Names replaces the names of nodes, by GUID.
+	// Names replaces the names of nodes, by node GUID.
 	Names map[mad.GUID]string
 
 	all *Graph // nil until a look-up needs it
