@@ -36,6 +36,20 @@ func TestJoinsBeyondTheCapHoldUpNoOtherCallOfTheirClient(t *testing.T) {
 	}
 }
 
+func TestAnSAThatWasSlowOnceDoesNotPutCallersBehindIgnoredJoins(t *testing.T) {
+	sim.Run(t, testfabric.Config{HardenedSA: true, Caps: testfabric.Caps{Groups: 1}}, func(t *testing.T, w *sim.World) {
+		c := w.Start(1)
+		w.SetFaults(testfabric.Faults{Delay: 100 * time.Millisecond})
+		sim.Must(c.Join(t.Context(), sim.Creatable(0)))(t)
+		w.SetFaults(testfabric.Faults{})
+		for n := range 8 {
+			go c.Join(sim.ContextOf(t, time.Hour), sim.Creatable(100+n)) //nolint:errcheck // the SA ignores it
+		}
+		sim.Pass(35 * time.Second)
+		sim.Must(c.RegisterService(sim.ContextOf(t, 2*time.Second), sim.Lasting("ours")))(t)
+	})
+}
+
 func TestRenewalsAtASlightlySlowSAKeepTheirLeasesAndLetCallersIn(t *testing.T) {
 	sim.Run(t, testfabric.Config{LogLimit: -1}, func(t *testing.T, w *sim.World) {
 		provider, bystander := w.Start(1), w.Start(1)
