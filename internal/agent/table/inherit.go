@@ -110,8 +110,9 @@ func (t *Table) takeOver(e *entry) {
 	if ts.lateSets != 0 || port.Unusable != nil || e.setAt == 0 || e.setAt < port.DisruptedAt {
 		e.confirmed = 0
 	}
-	if e.key.Kind == kind.Multicast && ts.sm != 0 && port.SM != 0 && ts.sm != port.SM {
-		ts.lateSets = 0 // they went to an SM that is no longer master
+	// Sets to a former master are dead, unless the change is so recent that it may yet be undone while they travel.
+	if e.key.Kind == kind.Multicast && ts.sm != 0 && port.SM != 0 && ts.sm != port.SM && t.now >= port.DisruptedAt+settleTime {
+		ts.lateSets = 0
 	}
 	e.followSM(port.SM, t.now)
 	switch {

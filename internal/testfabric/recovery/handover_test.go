@@ -300,3 +300,22 @@ func TestSuccessorThatHasMissedAMoveOfTheSMStillDeletesWhatTheDeadHeld(t *testin
 		require.Zero(t, w.JoinState(1, sim.MGID(1)))
 	})
 }
+
+func TestJoinThatOutlastsAKillAndTwoHandOversIsUndone(t *testing.T) {
+	sim.Run(t, testfabric.Config{}, func(t *testing.T, w *sim.World) {
+		owner := w.Start(1)
+		w.Start(1)
+		w.SetFaults(testfabric.Faults{Delay: 2 * time.Second})
+		_, err := owner.Join(sim.ContextOf(t, time.Millisecond), sim.Creatable(1))
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		w.SetFaults(testfabric.Faults{})
+		w.HandOver(2)
+		owner.Kill()
+		sim.Pass(500 * time.Millisecond)
+		w.HandOver(0)
+		sim.Pass(2 * time.Second)
+		require.NotZero(t, w.JoinState(1, sim.MGID(1)), "the Set has reached the SM that it was sent to")
+		sim.Pass(time.Minute)
+		require.Zero(t, w.JoinState(1, sim.MGID(1)))
+	})
+}
