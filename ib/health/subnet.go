@@ -156,7 +156,8 @@ type peerLookups struct {
 type subnetView struct {
 	// sm names the subnet, since separate subnets often have the same prefix and the same LIDs.
 	sm mad.GUID
-	// pkeys is the port's P_Key table as text. It ends at a full membership of the default partition, which sees every node.
+	// pkeys is the port's P_Key table as text. A full member of the default partition sees every node, so its later keys
+	// are left out.
 	pkeys string
 }
 

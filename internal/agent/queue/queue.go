@@ -23,7 +23,7 @@ const (
 //
 // The pace cannot tell a write that the SA ignores from one that waits in its queue. So that one client's ignored
 // writes do not hold up other work, a few express jobs start without the pace: the renewal of a short lease, and a call
-// from a line that has no other running.
+// from a line that has no job running.
 type Queue[T any] struct {
 	pace                 pace
 	renewals, background Line[T]

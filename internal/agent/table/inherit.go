@@ -110,7 +110,7 @@ func (t *Table) takeOver(e *entry) {
 	if ts.lateSets != 0 || port.Unusable != nil || e.setAt == 0 || e.setAt < port.DisruptedAt {
 		e.confirmed = 0
 	}
-	// Sets to a former master are dead, unless the change is so recent that it may yet be undone while they travel.
+	// A Set to a former master has no effect. But just after a change, that SM may be master again before the Set arrives.
 	if e.key.Kind == kind.Multicast && ts.sm != 0 && port.SM != 0 && ts.sm != port.SM && t.now >= port.DisruptedAt+settleTime {
 		ts.lateSets = 0
 	}
