@@ -24,13 +24,20 @@ import (
 var labNoProbes = ib.WithProbeInterval(0)
 
 func TestLabRecoveryFromARestart(t *testing.T) {
-	h := labHold(t, labNoProbes)
-	require.True(t, h.Stats().Agent.PortEvents)
-	lab.Ctl(t, "sm", "kill")
-	traffic := h.recovers(labEventBound(), func() { labSpawnSM(t) })
-	lid := lab.LID(t, labNode)
-	assert.Equal(t, labWrites{Sets: [3]int{1, 1, 1}}, traffic.withoutEarlyJoins(lid).writes(lid))
-	h.verify()
+	lab.Require(t)
+	for lostSMPs, name := range []string{"with a quick sweep", "with a sweep that outlasts the first Sets"} {
+		t.Run(name, func(t *testing.T) {
+			h := labHold(t, labNoProbes)
+			require.True(t, h.Stats().Agent.PortEvents)
+			lab.Ctl(t, "sm", "kill")
+			// OpenSM asks for registrations before it writes the routes, and repeats a lost SMP after 200 ms.
+			lab.SetFaults(t, 0, lab.Faults{Class: mad.ClassDirectedSMP, Attr: mad.AttrLinearForwardingTable, DropTxNext: lostSMPs})
+			traffic := h.recovers(labEventBound(), func() { labSpawnSM(t) })
+			lid := lab.LID(t, labNode)
+			assert.Equal(t, labWrites{Sets: [3]int{1, 1, 1}}, traffic.withoutEarlySets(lid).writes(lid))
+			h.verify()
+		})
+	}
 }
 
 // labFailOver has a standby SM on labPeer take over, on adapters that raise no SM_CHANGE.
@@ -195,7 +202,7 @@ func TestLabRecoveryFromANeedlessReregisterDisturbsNothing(t *testing.T) {
 		return h.Statuses() == [3]ib.Status{ib.Restored, ib.Restored, ib.Restored}
 	})
 	lid := lab.LID(t, labNode)
-	assert.Equal(t, labWrites{Sets: [3]int{1, 1, 1}}, h.wire.take().withoutEarlyJoins(lid).writes(lid))
+	assert.Equal(t, labWrites{Sets: [3]int{1, 1, 1}}, h.wire.take().withoutEarlySets(lid).writes(lid))
 	assert.False(t, h.Group.State().Changed())
 	// The port is the only member, so any moment without it would have ended the group.
 	assert.NotContains(t, h.verify(), labDeleted(1))
@@ -215,7 +222,7 @@ func TestLabField12RecoveryOf500GroupsTakesOneSetEach(t *testing.T) {
 	for _, m := range held {
 		lab.Await(t, "a group to be restored", func() bool { return m.State().Status == ib.Restored })
 	}
-	traffic := wire.take().withoutEarlyJoins(lid).where(func(p labPacket) bool { return p.Attr == sa.AttrMCMemberRecord })
+	traffic := wire.take().withoutEarlySets(lid).where(func(p labPacket) bool { return p.Attr == sa.AttrMCMemberRecord })
 	requests, answers := traffic.requests(lid), traffic.answers(lid)
 	sets, mlids := map[ib.GID]int{}, map[ib.GID]ib.LID{}
 	for _, p := range requests {

@@ -1,6 +1,7 @@
 package ib_test
 
 import (
+	"bytes"
 	"context"
 	"slices"
 	"sync"
@@ -119,15 +120,21 @@ func (all labTraffic) answers(to ib.LID) labTraffic {
 	})
 }
 
-// withoutEarlyJoins leaves out the copies of a port's first join that had to be repeated, because the SA did not answer
-// them promptly. That join goes at once, and OpenSM ignores it until its first sweep has ended.
-func (all labTraffic) withoutEarlyJoins(from ib.LID) labTraffic {
+// withoutEarlySets leaves out the Sets that a port had to repeat before the SA answered one promptly. The first go at
+// once, whatever their kind, and OpenSM ignores them until its first sweep has ended.
+func (all labTraffic) withoutEarlySets(from ib.LID) labTraffic {
 	const promptly = 100 * time.Millisecond
-	joins := all.requests(from).where(func(p labPacket) bool { return p.Method == mad.MethodSet && p.Attr == sa.AttrMCMemberRecord })
-	copies := joins.where(func(p labPacket) bool { return p.mgid() == joins[0].mgid() })
-	for _, early := range copies[:max(len(copies)-1, 0)] {
+	sets := all.requests(from).where(func(p labPacket) bool { return p.Method == mad.MethodSet })
+	answers := all.answers(from)
+	for i, early := range sets {
 		isAnswer := func(p labPacket) bool { return p.TID == early.TID && p.Time.Sub(early.Time) < promptly }
-		if !slices.ContainsFunc(all.answers(from), isAnswer) {
+		if slices.ContainsFunc(answers, isAnswer) {
+			break
+		}
+		isCopy := func(p labPacket) bool {
+			return p.Attr == early.Attr && bytes.Equal(p.MAD[sa.DataOffset:], early.MAD[sa.DataOffset:])
+		}
+		if slices.ContainsFunc(sets[i+1:], isCopy) {
 			all = all.where(func(p labPacket) bool { return p.TID != early.TID })
 		}
 	}
