@@ -4,6 +4,7 @@ package acm_test
 
 import (
 	"fmt"
+	"net/netip"
 	"os"
 	"strconv"
 	"strings"
@@ -20,14 +21,23 @@ func ping(t *testing.T, address string) {
 	run(t, inNode(here, "ping", "-c", "1", "-w", "30", address)...)
 }
 
+// makeSolicitable leaves an IPv6 neighbour unknown, but quick to find, by waiting until the group for its solicitations
+// carries datagrams. IPoIB sends the first as soon as it has joined that group, which is before OpenSM has told the switch.
+// The kernel repeats a solicitation only after a lookup has given up.
+func makeSolicitable(t *testing.T, address string) {
+	group, neighbour := netip.MustParseAddr("ff02::1:ff00:0").As16(), netip.MustParseAddr(address).As16()
+	copy(group[13:], neighbour[13:])
+	ping(t, fmt.Sprintf("%v%%ib%d", netip.AddrFrom16(group), here))
+	run(t, inNode(here, "ip", "neigh", "flush", "all")...)
+}
+
 func TestLabSocketServesLibrdmacm(t *testing.T) {
 	lab.Require(t)
 	agent := startAgent(t, "--all-ports", "--serve-paths", "--acm-socket")
 	for node, address := range map[int]string{here: "2001:db8::2/64", moved: "2001:db8::3/64"} {
 		run(t, inNode(node, "ip", "addr", "add", address, "dev", fmt.Sprintf("ib%d", node), "nodad")...)
 	}
-	ping(t, "2001:db8::3") // its groups are joined
-	run(t, inNode(here, "ip", "neigh", "flush", "all")...)
+	makeSolicitable(t, "2001:db8::3")
 	for _, c := range []struct {
 		args []string
 		to   int
@@ -66,6 +76,8 @@ func TestLabSocketServesLibrdmacm(t *testing.T) {
 		return address
 	}
 	source := linkLocal(here)
+	makeSolicitable(t, linkLocal(moved))
+	makeSolicitable(t, linkLocal(steady))
 	assert.EqualValues(t, lab.LID(t, moved), number(t, run(t, inNode(here, probe(t, "info", source, linkLocal(moved))...)...), "dlid"))
 	run(t, inNode(here, "ip", "link", "add", "link", "ib1", "name", "child", "type", "ipoib", "pkey", "0x8001")...)
 	run(t, inNode(here, "ip", "addr", "add", source+"/64", "dev", "child", "nodad")...)
