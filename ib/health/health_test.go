@@ -204,6 +204,7 @@ func TestVirtualFunctionsCountOnlyWhereThereIsNoPhysicalPort(t *testing.T) {
 
 func TestThePortsOfASubnetShareOneSearchForThePeer(t *testing.T) {
 	simulate(t, func(t *testing.T, f *ibtest.Fabric, host umad.Host) {
+		require.NoError(t, f.SetPartition(0x8001, []int{1, 2}, nil)) // they see every node through the default partition anyway
 		require.NoError(t, health.Check(t.Context(), health.Config{Host: host, Peer: "node9"}).Err())
 		assert.Equal(t, 8+1, f.Count(mad.MethodGetTable, sa.AttrNodeRecord), "each port asks for the SM's record, and one for all records")
 	})

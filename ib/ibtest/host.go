@@ -96,9 +96,18 @@ func (h *simulatedHost) sysfs(p umad.PortInfo) (testfabric.Sysfs, error) {
 	return testfabric.Sysfs{}, &mad.OpError{Op: "read sysfs", Port: p.Name(), Err: mad.ErrPortGone}
 }
 
-func (h *simulatedHost) PKeys(p umad.PortInfo, _ ...mad.PKey) ([]mad.PKey, error) {
+// PKeys stops at the last wanted key, as a real host does.
+func (h *simulatedHost) PKeys(p umad.PortInfo, wanted ...mad.PKey) ([]mad.PKey, error) {
 	s, err := h.sysfs(p)
-	return s.PKeys, err
+	end := 0
+	for _, key := range wanted {
+		i := slices.Index(s.PKeys, key)
+		if i < 0 {
+			return s.PKeys, err
+		}
+		end = max(end, i+1)
+	}
+	return s.PKeys[:cmp.Or(end, len(s.PKeys))], err
 }
 
 func (h *simulatedHost) Counters(p umad.PortInfo) (mad.Counts, error) {
