@@ -35,6 +35,9 @@ func TestLabRecoveryFromARestart(t *testing.T) {
 			traffic := h.recovers(labEventBound(), func() { labSpawnSM(t) })
 			lid := lab.LID(t, labNode)
 			assert.Equal(t, labWrites{Sets: [3]int{1, 1, 1}}, traffic.withoutEarlySets(lid).writes(lid))
+			if labStrict && lostSMPs > 0 {
+				assert.Less(t, len(traffic.withoutEarlySets(lid)), len(traffic), "no Set came during the sweep")
+			}
 			h.verify()
 		})
 	}
@@ -177,7 +180,10 @@ func TestLabRecoveryOfANonMemberWaitsForItsCreator(t *testing.T) {
 		return granted[0].Time
 	}
 	took := joined(labNode).Sub(joined(labPeer))
-	all := traffic.requests(lab.LID(t, labNode))
+	// How much is repeated before the SA's first answer depends only on how long its first sweep takes.
+	lid := lab.LID(t, labNode)
+	swept := traffic.answers(lid)[0]
+	all := traffic.requests(lid).where(func(p labPacket) bool { return p.TID == swept.TID || p.Time.After(swept.Time) })
 	// The service and the subscription have their own Sets and probes. ClassPortInfo counts, even the kernel's.
 	forGroup := all.where(func(p labPacket) bool { return p.Attr == sa.AttrMCMemberRecord || p.Attr == mad.AttrClassPortInfo })
 	t.Logf("joined %v after the creator (bound %v), with %d requests (bound %d); %d with the service's and the subscription's",

@@ -114,21 +114,24 @@ func (s *scene) awaitSender() {
 func TestLabAdoptionLeftOut(t *testing.T) {
 	s := newPerftestScene(t)
 	lab.Start(t, s.ibsa("agent")).Expect("watching for other programs' deletes")
-	leaver, _ := s.twoReceivers()
+	leaver, stayer := s.twoReceivers()
 	s.sender.Signal(syscall.SIGCONT)
 	require.NoError(t, leaver.Wait())
 	s.awaitOut()
+	stayer.Kill() // or it would go on counting, and leave in the middle of a later step
 
-	s.outsider()
+	cutOff := s.outsider()
 	s.awaitFlow()
 	s.holder().join().exit()
 	s.awaitOut()
+	cutOff.Kill()
 
 	s.outsider().Kill()
 	s.awaitFlow()
 	s.longestGap()
 	require.EqualValues(t, ib.FullMember, lab.JoinState(t, node, s.mgid))
 
+	s.outsider()
 	lab.RestartSM(t)
 	s.awaitSender()
 	s.awaitOut()
