@@ -170,6 +170,7 @@ type exam struct {
 	cfg     *Config
 	port    umad.PortInfo
 	peers   *peerLookups // shared by the host's ports
+	pkeys   []mad.PKey   // as far as the check "pkey" read them
 	results []Result
 	reading *PortReading // nil if none was taken
 }

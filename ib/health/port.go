@@ -67,6 +67,7 @@ func (e *exam) partition() Result {
 	if err != nil {
 		return e.check("pkey").failWith(err, seeKernelLog)
 	}
+	e.pkeys = keys
 	return Partition(e.port, keys, e.cfg.PKey)
 }
 

@@ -156,8 +156,7 @@ type peerLookups struct {
 type subnetView struct {
 	// sm names the subnet, since separate subnets often have the same prefix and the same LIDs.
 	sm mad.GUID
-	// pkeys is the port's P_Key table as text. A full member of the default partition sees every node, so its later keys
-	// are left out.
+	// pkeys is the port's P_Key table as text. It is empty for a full member of the default partition, which sees every node.
 	pkeys string
 }
 
@@ -169,17 +168,17 @@ type peerLookup struct {
 
 // findPeer returns a slice that other ports read too.
 func (e *exam) findPeer(ctx context.Context, finder *topology.Finder, peer string) ([]*topology.Port, error) {
-	keys, err := e.cfg.Host.PKeys(e.port, mad.DefaultPKey)
-	if err != nil {
-		return nil, err
-	}
 	sm, err := finder.Find(ctx, e.port.SMLID.String())
 	if errors.Is(err, topology.ErrNoNode) { // the SM has just moved, or a partition hides it
 		return finder.Find(ctx, peer)
 	} else if err != nil {
 		return nil, err
 	}
-	stored, isUnderWay := e.peers.byView.LoadOrStore(subnetView{sm[0].GUID, fmt.Sprint(keys)}, &peerLookup{done: make(chan struct{})})
+	view := subnetView{sm: sm[0].GUID}
+	if !slices.Contains(e.pkeys, mad.DefaultPKey) {
+		view.pkeys = fmt.Sprint(e.pkeys)
+	}
+	stored, isUnderWay := e.peers.byView.LoadOrStore(view, &peerLookup{done: make(chan struct{})})
 	lookup := stored.(*peerLookup)
 	if !isUnderWay {
 		lookup.ports, lookup.err = finder.Find(ctx, peer)
