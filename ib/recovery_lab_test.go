@@ -34,9 +34,10 @@ func TestLabRecoveryFromARestart(t *testing.T) {
 			lab.SetFaults(t, 0, lab.Faults{Class: mad.ClassDirectedSMP, Attr: mad.AttrLinearForwardingTable, DropTxNext: lostSMPs})
 			traffic := h.recovers(labEventBound(), func() { labSpawnSM(t) })
 			lid := lab.LID(t, labNode)
-			assert.Equal(t, labWrites{Sets: [3]int{1, 1, 1}}, traffic.withoutEarlySets(lid).writes(lid))
+			counted := traffic.withoutEarlySets(lid)
+			assert.Equal(t, labWrites{Sets: [3]int{1, 1, 1}}, counted.writes(lid))
 			if labStrict && lostSMPs > 0 {
-				assert.Less(t, len(traffic.withoutEarlySets(lid)), len(traffic), "no Set came during the sweep")
+				assert.Less(t, len(counted), len(traffic), "no Set came during the sweep")
 			}
 			h.verify()
 		})
@@ -180,10 +181,10 @@ func TestLabRecoveryOfANonMemberWaitsForItsCreator(t *testing.T) {
 		return granted[0].Time
 	}
 	took := joined(labNode).Sub(joined(labPeer))
-	// How much is repeated before the SA's first answer depends only on how long its first sweep takes.
+	// Count from the SA's first answer. The number of earlier requests depends on how long OpenSM's first sweep takes.
 	lid := lab.LID(t, labNode)
-	swept := traffic.answers(lid)[0]
-	all := traffic.requests(lid).where(func(p labPacket) bool { return p.TID == swept.TID || p.Time.After(swept.Time) })
+	firstAnswer := traffic.answers(lid)[0]
+	all := traffic.requests(lid).where(func(p labPacket) bool { return p.TID == firstAnswer.TID || p.Time.After(firstAnswer.Time) })
 	// The service and the subscription have their own Sets and probes. ClassPortInfo counts, even the kernel's.
 	forGroup := all.where(func(p labPacket) bool { return p.Attr == sa.AttrMCMemberRecord || p.Attr == mad.AttrClassPortInfo })
 	t.Logf("joined %v after the creator (bound %v), with %d requests (bound %d); %d with the service's and the subscription's",

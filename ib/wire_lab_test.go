@@ -120,8 +120,8 @@ func (all labTraffic) answers(to ib.LID) labTraffic {
 	})
 }
 
-// withoutEarlySets leaves out the Sets that a port had to repeat before the SA answered one promptly. The first go at
-// once, whatever their kind, and OpenSM ignores them until its first sweep has ended.
+// withoutEarlySets leaves out the Sets that came too early and had to be repeated. A port starts to restore at once, but
+// OpenSM ignores Sets until its first sweep has ended. Every Set from the first prompt answer on is kept.
 func (all labTraffic) withoutEarlySets(from ib.LID) labTraffic {
 	const promptly = 100 * time.Millisecond
 	sets := all.requests(from).where(func(p labPacket) bool { return p.Method == mad.MethodSet })

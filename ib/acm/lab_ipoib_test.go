@@ -21,9 +21,9 @@ func ping(t *testing.T, address string) {
 	run(t, inNode(here, "ping", "-c", "1", "-w", "30", address)...)
 }
 
-// makeSolicitable leaves an IPv6 neighbour unknown, but quick to find, by waiting until the group for its solicitations
-// carries datagrams. IPoIB sends the first as soon as it has joined that group, which is before OpenSM has told the switch.
-// The kernel repeats a solicitation only after a lookup has given up.
+// makeSolicitable waits until an IPv6 address's solicited-node group carries datagrams, and then has the kernel forget
+// its neighbours. Without the wait the first solicitation is lost, because IPoIB sends it before OpenSM has programmed
+// the switch. The kernel repeats it after a second, when the lookup has given up.
 func makeSolicitable(t *testing.T, address string) {
 	group, neighbour := netip.MustParseAddr("ff02::1:ff00:0").As16(), netip.MustParseAddr(address).As16()
 	copy(group[13:], neighbour[13:])

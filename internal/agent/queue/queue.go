@@ -21,9 +21,9 @@ const (
 // A Queue has three classes of work. Renewals go in the order of their deadlines, and get every other turn. The turns in
 // between go round the lines of the callers and the line of the background work.
 //
-// The pace cannot tell a write that the SA ignores from one that waits in its queue. So that one client's ignored
-// writes do not hold up other work, a few express jobs start without the pace: the renewal of a short lease, and a call
-// from a line that has no job running.
+// The pace cannot tell a write that the SA ignores from a write that waits in the SA's queue. A client's ignored writes
+// would therefore hold up all other work. So a few express jobs start without the pace: the renewal of a short lease,
+// and a call from a line that has no job running.
 type Queue[T any] struct {
 	pace                 pace
 	renewals, background Line[T]

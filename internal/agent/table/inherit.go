@@ -110,7 +110,8 @@ func (t *Table) takeOver(e *entry) {
 	if ts.lateSets != 0 || port.Unusable != nil || e.setAt == 0 || e.setAt < port.DisruptedAt {
 		e.confirmed = 0
 	}
-	// A Set to a former master has no effect. But just after a change, that SM may be master again before the Set arrives.
+	// A join that went to a former master has no effect, so it needs no Delete. The exception is a port event within
+	// settleTime, since that SM may then be master again by the time the join arrives.
 	if e.key.Kind == kind.Multicast && ts.sm != 0 && port.SM != 0 && ts.sm != port.SM && t.now >= port.DisruptedAt+settleTime {
 		ts.lateSets = 0
 	}
